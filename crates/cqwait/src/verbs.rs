@@ -1,0 +1,190 @@
+//! A [`Source`] for a raw `ibv_cq` from any binding of libibverbs.
+//!
+//! cqwait links no library itself. It calls `ibv_get_cq_event` and `ibv_ack_cq_events`, which the
+//! program's own binding supplies, and reaches the rest through the device's table of operations,
+//! as the inline functions of `verbs.h` do.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+
+use crate::{Armed, Interest, Notify, Source};
+
+/// Acking takes a mutex, so events are acked this many at a time, and the rest on drop.
+const ACK_BATCH: c_uint = 64;
+
+/// A completion, laid out as `struct ibv_wc`; see `ibv_poll_cq(3)` for the fields.
+///
+/// If `status` is not 0, only `wr_id`, `status`, `qp_num` and `vendor_err` mean anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct WorkCompletion {
+    pub wr_id: u64,
+    pub status: u32,
+    pub opcode: u32,
+    pub vendor_err: u32,
+    pub byte_len: u32,
+    pub imm_data: u32,
+    pub qp_num: u32,
+    pub src_qp: u32,
+    pub wc_flags: u32,
+    pub pkey_index: u16,
+    pub slid: u16,
+    pub sl: u8,
+    pub dlid_path_bits: u8,
+}
+
+type PollCq = unsafe extern "C" fn(*mut c_void, c_int, *mut WorkCompletion) -> c_int;
+type ReqNotifyCq = unsafe extern "C" fn(*mut c_void, c_int) -> c_int;
+
+// The leading fields of three structs, which libibverbs.so.1 keeps fixed as its ABI.
+#[repr(C)]
+struct CqHead {
+    context: *const ContextHead,
+    channel: *mut ChannelHead,
+}
+
+#[repr(C)]
+struct ContextHead {
+    device: *const c_void,
+    earlier_operations: [*const c_void; 11],
+    poll_cq: PollCq,
+    req_notify_cq: ReqNotifyCq,
+}
+
+#[repr(C)]
+struct ChannelHead {
+    context: *const c_void,
+    fd: c_int,
+}
+
+unsafe extern "C" {
+    fn ibv_get_cq_event(
+        channel: *mut c_void,
+        cq: *mut *mut c_void,
+        user: *mut *mut c_void,
+    ) -> c_int;
+    fn ibv_ack_cq_events(cq: *mut c_void, count: c_uint);
+}
+
+/// A borrowed `ibv_cq` with a completion channel of its own.
+///
+/// Drop it before the queue is destroyed: `ibv_destroy_cq` blocks until every event is acked, and
+/// dropping acks them.
+#[derive(Debug)]
+pub struct RawCq {
+    cq: NonNull<c_void>,
+    channel: NonNull<ChannelHead>,
+    poll_cq: PollCq,
+    req_notify_cq: ReqNotifyCq,
+    /// Set from arming until its event is taken. A queue cannot be disarmed.
+    armed: Option<Notify>,
+    unacked: c_uint,
+}
+
+// SAFETY: verbs objects may be used from any thread.
+unsafe impl Send for RawCq {}
+
+impl RawCq {
+    /// Wraps a pointer to an `ibv_cq`, and makes its channel non-blocking.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the queue has no completion channel.
+    ///
+    /// # Safety
+    ///
+    /// `cq` points to an `ibv_cq` that outlives the result. No other queue uses its channel, and
+    /// nothing else takes that channel's events.
+    pub unsafe fn new<T>(cq: NonNull<T>) -> io::Result<Self> {
+        // SAFETY: the caller vouches for the queue, and a queue's context outlives it.
+        let (channel, poll_cq, req_notify_cq) = unsafe {
+            let head = cq.cast::<CqHead>().as_ref();
+            (head.channel, (*head.context).poll_cq, (*head.context).req_notify_cq)
+        };
+        let channel = NonNull::new(channel).ok_or_else(|| {
+            let remedy = "the queue has no completion channel: pass one to ibv_create_cq";
+            io::Error::new(io::ErrorKind::InvalidInput, remedy)
+        })?;
+        let raw = Self { cq: cq.cast(), channel, poll_cq, req_notify_cq, armed: None, unacked: 0 };
+        rustix::io::ioctl_fionbio(raw.descriptor(), true)?;
+        Ok(raw)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel, and so its descriptor, lives as long as the queue.
+        unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
+    }
+
+    fn ack(&mut self) {
+        // SAFETY: the queue is alive, and exactly this many of its events are unacked.
+        unsafe { ibv_ack_cq_events(self.cq.as_ptr(), std::mem::take(&mut self.unacked)) }
+    }
+}
+
+impl Source for RawCq {
+    type Completion = WorkCompletion;
+
+    #[inline]
+    fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
+        let room = c_int::try_from(into.len()).unwrap_or(c_int::MAX);
+        // SAFETY: the queue is alive, and `into` has room for that many `ibv_wc`.
+        let count = unsafe { (self.poll_cq)(self.cq.as_ptr(), room, into.as_mut_ptr()) };
+        usize::try_from(count).map_err(|_| failure("ibv_poll_cq", None))
+    }
+
+    fn arm(&mut self, on: Notify) -> io::Result<Armed> {
+        // An earlier arming either still stands or has left its event waiting.
+        if self.armed < Some(on) {
+            let solicited_only = c_int::from(on == Notify::Solicited);
+            // SAFETY: the queue is alive.
+            match unsafe { (self.req_notify_cq)(self.cq.as_ptr(), solicited_only) } {
+                0 => self.armed = Some(on),
+                code => {
+                    let cause = io::Error::from_raw_os_error(code.abs());
+                    return Err(failure("ibv_req_notify_cq", Some(cause)));
+                }
+            }
+        }
+        Ok(Armed::Edge)
+    }
+
+    fn descriptors<'a>(&'a self, each: &mut impl FnMut(BorrowedFd<'a>, Interest)) {
+        each(self.descriptor(), Interest::Read);
+    }
+
+    fn take_event(&mut self) -> io::Result<()> {
+        let (mut cq, mut user) = (ptr::null_mut(), ptr::null_mut());
+        // Never a raw read: mlx5 advances its arm sequence in this call.
+        // SAFETY: the channel is alive, and both results have somewhere to go.
+        if unsafe { ibv_get_cq_event(self.channel.as_ptr().cast(), &mut cq, &mut user) } != 0 {
+            let cause = io::Error::last_os_error();
+            return match cause.kind() {
+                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(()),
+                _ => Err(failure("ibv_get_cq_event", Some(cause))),
+            };
+        }
+        self.armed = None;
+        self.unacked += 1;
+        if self.unacked == ACK_BATCH {
+            self.ack();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for RawCq {
+    fn drop(&mut self) {
+        self.ack();
+    }
+}
+
+#[cold]
+fn failure(call: &str, cause: Option<io::Error>) -> io::Error {
+    match cause {
+        Some(cause) => io::Error::new(cause.kind(), format!("{call} failed: {cause}")),
+        None => io::Error::other(format!("{call} failed")),
+    }
+}
