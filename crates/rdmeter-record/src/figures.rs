@@ -1,0 +1,205 @@
+//! The figures of a run, and how runs add up to a cell's.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stats::typical;
+use crate::{Histogram, Latency, Run};
+
+/// /proc/stat moves in steps of 10 ms, so less than this says nothing.
+const SHORTEST_HOST_WINDOW_NS: u64 = 100_000_000;
+
+/// One of something for each end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ends<T> {
+    /// The end where the command ran.
+    pub local: T,
+    /// The far end.
+    pub peer: T,
+}
+
+impl<T> Ends<T> {
+    /// Both ends, each with its name.
+    pub fn named(&self) -> [(&'static str, &T); 2] {
+        [("local", &self.local), ("peer", &self.peer)]
+    }
+
+    /// Makes one of something else for each end.
+    pub fn map<U>(&self, mut make: impl FnMut(&T) -> U) -> Ends<U> {
+        Ends { local: make(&self.local), peer: make(&self.peer) }
+    }
+}
+
+/// How much each of a port's counters moved.
+pub type Counters = BTreeMap<String, u64>;
+
+/// What one end's CPUs did. Percentages are of one core.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cpu {
+    /// The worker's CPU time over the timed window.
+    pub process_pct: Option<f64>,
+    /// The part of it in user space.
+    pub user_pct: Option<f64>,
+    /// The part of it in the kernel.
+    pub system_pct: Option<f64>,
+    /// The worker's CPU time for each completed operation.
+    pub ns_per_op: Option<f64>,
+    /// The worker's CPU time for each byte delivered: netperf's service demand.
+    pub ns_per_byte: Option<f64>,
+    /// Times the waiter went to sleep.
+    pub sleeps_per_op: Option<f64>,
+    /// Events that came with no completion.
+    pub empty_wakeups_per_op: Option<f64>,
+    /// Times the worker gave up its CPU.
+    pub voluntary_switches: Option<u64>,
+    /// Times its CPU was taken from it.
+    pub involuntary_switches: Option<u64>,
+    /// The whole machine's time outside idle, iowait and steal.
+    pub host_pct: Option<f64>,
+    /// The part of that in interrupts and softirqs.
+    pub host_irq_pct: Option<f64>,
+    /// The totals behind `host_pct`: busy time, interrupt time and the time that passed.
+    pub host_busy_ns: Option<u64>,
+    /// See `host_busy_ns`.
+    pub host_irq_ns: Option<u64>,
+    /// See `host_busy_ns`.
+    pub host_window_ns: Option<u64>,
+}
+
+impl Cpu {
+    /// Works out `host_pct` and `host_irq_pct` from the totals, if those are long enough.
+    pub fn with_host_shares(mut self) -> Self {
+        let window = self.host_window_ns.filter(|&window| window >= SHORTEST_HOST_WINDOW_NS);
+        let share = |part: Option<u64>| Some(100.0 * part? as f64 / window? as f64);
+        (self.host_pct, self.host_irq_pct) = (share(self.host_busy_ns), share(self.host_irq_ns));
+        self
+    }
+
+    fn over(runs: &[&Self]) -> Self {
+        let process_pct = typical_of(runs, |cpu| cpu.process_pct);
+        // Split as the runs' sums are, so that the two parts add up to the whole.
+        let sum =
+            |part: fn(&Self) -> Option<f64>| runs.iter().filter_map(|cpu| part(cpu)).sum::<f64>();
+        let (user, system) = (sum(|cpu| cpu.user_pct), sum(|cpu| cpu.system_pct));
+        let part = |part: f64| {
+            process_pct.filter(|_| user + system > 0.0).map(|all| all * part / (user + system))
+        };
+        Self {
+            process_pct,
+            user_pct: part(user),
+            system_pct: part(system),
+            ns_per_op: typical_of(runs, |cpu| cpu.ns_per_op),
+            ns_per_byte: typical_of(runs, |cpu| cpu.ns_per_byte),
+            sleeps_per_op: mean_of(runs, |cpu| cpu.sleeps_per_op),
+            empty_wakeups_per_op: mean_of(runs, |cpu| cpu.empty_wakeups_per_op),
+            voluntary_switches: sum_of(runs, |cpu| cpu.voluntary_switches),
+            involuntary_switches: sum_of(runs, |cpu| cpu.involuntary_switches),
+            host_busy_ns: sum_of(runs, |cpu| cpu.host_busy_ns),
+            host_irq_ns: sum_of(runs, |cpu| cpu.host_irq_ns),
+            host_window_ns: sum_of(runs, |cpu| cpu.host_window_ns),
+            ..Self::default()
+        }
+        .with_host_shares()
+    }
+}
+
+/// Operations delivered in each interval of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    /// The length of an interval. The last one is cut short by the end of the run.
+    pub interval_ns: u64,
+    /// The count for each.
+    pub operations: Vec<u64>,
+}
+
+/// What a run measured, or a cell over its runs. What was not measured is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    /// How long operations took.
+    pub latency_ns: Option<Latency>,
+    /// Operations completed, or delivered where they can be lost.
+    pub ops_per_s: Option<f64>,
+    /// Payload, both directions summed.
+    pub bytes_per_s: Option<f64>,
+    /// Operations sent, which is more than `ops_per_s` where some are lost.
+    pub sent_per_s: Option<f64>,
+    /// The payload's share of the slower port's data rate, in each direction used.
+    pub link_pct: Option<f64>,
+    /// The longest that a stream went without a delivery.
+    pub longest_gap_ns: Option<u64>,
+    /// Operations in the timed window.
+    pub operations: Option<u64>,
+    /// Operations before it.
+    pub warmup_operations: Option<u64>,
+    /// Operations that never arrived or were never answered, warm-up included.
+    pub lost: Option<u64>,
+    /// Payloads that were checked and found right, at both ends, warm-up included.
+    pub verified: Option<u64>,
+    /// Times the local waiter went to sleep.
+    pub sleeps_per_op: Option<f64>,
+    /// What the CPUs did.
+    pub cpu: Ends<Cpu>,
+    /// The ports' counters, warm-up included. A port that both ends share appears once.
+    pub counters: Ends<Option<Counters>>,
+    /// Those of `counters` that count errors, and moved.
+    pub error_counters: Ends<Option<Counters>>,
+}
+
+impl Figures {
+    /// A cell's figures. Rates, CPU and the median are typical of its runs; counts add up; the rest
+    /// of the latency comes from all the samples together.
+    pub fn over(runs: &[Run]) -> Self {
+        let all: Vec<&Self> = runs.iter().map(|run| &run.figures).collect();
+        let merged = Histogram::merged(runs.iter().filter_map(|run| run.histogram.as_ref()));
+        let p50 = typical_of(&all, |run| run.latency_ns.as_ref()?.p50);
+        Self {
+            latency_ns: merged.latency().map(|latency| Latency { p50, ..latency }),
+            ops_per_s: typical_of(&all, |run| run.ops_per_s),
+            bytes_per_s: typical_of(&all, |run| run.bytes_per_s),
+            sent_per_s: typical_of(&all, |run| run.sent_per_s),
+            link_pct: typical_of(&all, |run| run.link_pct),
+            longest_gap_ns: all.iter().filter_map(|run| run.longest_gap_ns).max(),
+            operations: sum_of(&all, |run| run.operations),
+            warmup_operations: sum_of(&all, |run| run.warmup_operations),
+            lost: sum_of(&all, |run| run.lost),
+            verified: sum_of(&all, |run| run.verified),
+            sleeps_per_op: mean_of(&all, |run| run.sleeps_per_op),
+            cpu: each_end(&all, |run| &run.cpu, Cpu::over),
+            counters: each_end(&all, |run| &run.counters, add_counters),
+            error_counters: each_end(&all, |run| &run.error_counters, add_counters),
+        }
+    }
+}
+
+fn each_end<T>(
+    runs: &[&Figures],
+    of: fn(&Figures) -> &Ends<T>,
+    combine: fn(&[&T]) -> T,
+) -> Ends<T> {
+    let (local, peer): (Vec<_>, Vec<_>) =
+        runs.iter().map(|run| (&of(run).local, &of(run).peer)).unzip();
+    Ends { local: combine(&local), peer: combine(&peer) }
+}
+
+fn add_counters(runs: &[&Option<Counters>]) -> Option<Counters> {
+    runs.iter().filter_map(|&run| run.clone()).reduce(|mut total, run| {
+        for (name, change) in run {
+            let sum = total.entry(name).or_default();
+            *sum = sum.saturating_add(change);
+        }
+        total
+    })
+}
+
+fn typical_of<T>(runs: &[&T], figure: fn(&T) -> Option<f64>) -> Option<f64> {
+    typical(runs.iter().filter_map(|run| figure(run)))
+}
+
+fn mean_of<T>(runs: &[&T], figure: fn(&T) -> Option<f64>) -> Option<f64> {
+    crate::stats::mean(&runs.iter().filter_map(|run| figure(run)).collect::<Vec<_>>())
+}
+
+fn sum_of<T>(runs: &[&T], figure: fn(&T) -> Option<u64>) -> Option<u64> {
+    runs.iter().filter_map(|run| figure(run)).reduce(u64::saturating_add)
+}

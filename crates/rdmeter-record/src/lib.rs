@@ -1,0 +1,27 @@
+//! rdmeter's settings, plans, record format and statistics. Nothing here does I/O.
+
+mod figures;
+mod histogram;
+mod job;
+mod machine;
+mod plan;
+mod record;
+mod resolve;
+mod settings;
+pub mod stats;
+pub mod units;
+mod values;
+mod warnings;
+
+pub use figures::{Counters, Cpu, Ends, Figures, Series};
+pub use histogram::{Histogram, Latency};
+pub use job::{Fabric, Impossible, Job, Side, Stream, VerbsOptions, Workload};
+pub use machine::{Clock, Host, Port, Virtualisation};
+pub use plan::{Limit, Plan, PlanError, Schedule};
+pub use record::{Cell, Comparison, Record, Run};
+pub use settings::{Lists, SETTINGS, Setting, Settings, Test};
+pub use values::{
+    Connect, Count, CpuSet, DeviceName, Flag, Measure, Mtu, Op, QpType, Size, Switch, Transport,
+    Wait,
+};
+pub use warnings::Warning;

@@ -1,0 +1,92 @@
+//! What produced a record: machines and their ports.
+
+use serde::{Deserialize, Serialize};
+
+/// What lies between the kernel and the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Virtualisation {
+    /// Nothing.
+    None,
+    /// A hypervisor.
+    Virtualised,
+    /// Software that imitates a processor. Times say nothing about hardware.
+    Emulated,
+}
+
+/// The clock that timed operations.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clock {
+    /// `tsc`, `cntvct` or `monotonic`.
+    pub source: String,
+    /// Ticks in a second.
+    pub hz: f64,
+    /// The cost of one reading. About this much is part of every sample, and is not subtracted.
+    pub cost_ns: f64,
+}
+
+/// A machine. What could not be found out is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    /// Its host name.
+    pub name: String,
+    /// The version of rdmeter that ran there.
+    pub rdmeter: Option<String>,
+    /// Its kernel's release.
+    pub kernel: Option<String>,
+    /// Such as `x86_64`.
+    pub arch: Option<String>,
+    /// Its processor's model.
+    pub cpu: Option<String>,
+    /// CPUs online.
+    pub cpus: Option<u32>,
+    /// The frequency governors in use.
+    pub governor: Option<String>,
+    /// The cpuidle driver.
+    pub idle_driver: Option<String>,
+    /// Whether it is a real machine.
+    pub virtualisation: Option<Virtualisation>,
+    /// The hypervisor's name for itself.
+    pub hypervisor: Option<String>,
+    /// The clock that its workers used.
+    pub clock: Option<Clock>,
+    /// `host_pct` with no run going: the baseline for a cell's.
+    pub idle_host_pct: Option<f64>,
+}
+
+/// An RDMA port, as a cell used it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    /// The device's name.
+    pub device: String,
+    /// Counted from 1.
+    pub port: u8,
+    /// Why this port and GID were chosen.
+    pub chosen_because: String,
+    /// The kernel's driver.
+    pub driver: Option<String>,
+    /// The firmware's version.
+    pub firmware: Option<String>,
+    /// Whether software does the device's work, as in Soft-RoCE.
+    pub software: bool,
+    /// `InfiniBand`, `RoCE v1`, `RoCE v2` or `iWARP`.
+    pub protocol: String,
+    /// The network interface behind it.
+    pub interface: Option<String>,
+    /// Its InfiniBand address.
+    pub lid: Option<u16>,
+    /// The GID in use.
+    pub gid: Option<String>,
+    /// That GID's place in the port's table.
+    pub gid_index: Option<u8>,
+    /// The path's MTU in bytes.
+    pub mtu: u32,
+    /// The largest payload that a request can carry inline, found by trying.
+    pub inline_limit: u32,
+    /// Whether this end's requests were inline. `None` if they cannot be.
+    pub inline: Option<bool>,
+    /// Whether rdma_cm made the connections.
+    pub cm: bool,
+    /// The link's data rate, as the port reports it.
+    pub link_bits_per_s: Option<f64>,
+}

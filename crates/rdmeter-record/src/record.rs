@@ -1,0 +1,166 @@
+//! The record: all runs of an experiment, and the machines that made them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::values::{Connect, DeviceName, Mtu, QpType};
+use crate::{Ends, Figures, Histogram, Host, Plan, Port, Schedule, Series, Settings, Warning};
+
+/// An experiment's results. Every view is drawn from this alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Always `rdmeter`.
+    pub format: String,
+    /// The version of this format.
+    pub version: u32,
+    /// When the experiment began, as in RFC 3339.
+    pub started: Option<String>,
+    /// The command line.
+    pub command: Vec<String>,
+    /// The seed of the order of runs.
+    pub seed: Option<u64>,
+    /// How many rounds were planned.
+    pub rounds: Option<u32>,
+    /// The length of each run, and of its warm-up.
+    pub schedule: Option<Schedule>,
+    /// The machines, by the names that cells use.
+    pub hosts: BTreeMap<String, Host>,
+    /// The results.
+    pub cells: Vec<Cell>,
+    /// Verdicts on the differences between cells.
+    pub comparisons: Vec<Comparison>,
+    /// What a reader should know before trusting the figures.
+    pub warnings: Vec<Warning>,
+}
+
+/// One value of every setting, and what was measured with it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    /// The machine where the command ran.
+    pub local: String,
+    /// The machine at the far end.
+    pub peer: String,
+    /// The settings, with `auto` replaced by what it became.
+    pub settings: Settings,
+    /// What went wrong, or why it was skipped. Runs that finished are kept.
+    pub error: Option<String>,
+    /// Whether `error` says that the cell cannot run here, which is no failure.
+    pub skipped: bool,
+    /// The RDMA ports that it used.
+    pub ports: Ends<Option<Port>>,
+    /// The figures over all its runs.
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Its runs, in order.
+    pub runs: Vec<Run>,
+}
+
+/// One measurement of one cell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// Its round, from 0.
+    pub round: u32,
+    /// Its place among all runs of the experiment, from 0.
+    pub position: u64,
+    /// The length of its timed window.
+    pub elapsed_ns: u64,
+    /// What it measured.
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Its latency samples.
+    pub histogram: Option<Histogram>,
+    /// A stream's deliveries over time.
+    pub series: Option<Series>,
+}
+
+/// The difference between two cells in one figure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Comparison {
+    pub baseline: usize,
+    pub candidate: usize,
+    pub metric: String,
+    pub before: f64,
+    pub after: f64,
+    pub ratio: f64,
+    pub ci: [f64; 2],
+    pub verdict: String,
+    pub detectable_pct: Option<f64>,
+}
+
+impl Record {
+    /// A record of `plan` with no runs yet.
+    pub fn new(plan: &Plan) -> Self {
+        let cell = |settings: &Settings| Cell { settings: settings.clone(), ..Cell::default() };
+        Self {
+            format: "rdmeter".into(),
+            version: 1,
+            started: None,
+            command: Vec::new(),
+            seed: Some(plan.seed),
+            rounds: Some(plan.rounds),
+            schedule: Some(plan.schedule),
+            hosts: BTreeMap::new(),
+            cells: plan.cells.iter().map(cell).collect(),
+            comparisons: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Works out each cell's figures from its runs, and adds the warnings that they call for.
+    pub fn summarise(&mut self) {
+        for cell in &mut self.cells {
+            cell.figures = Figures::over(&cell.runs);
+        }
+        let found = crate::warnings::find(self);
+        self.warnings.extend(found);
+    }
+
+    /// Whether a run failed, or no cell could run.
+    pub fn failed(&self) -> bool {
+        self.cells.iter().any(|cell| cell.error.is_some() && !cell.skipped)
+            || self.cells.iter().all(|cell| cell.runs.is_empty())
+    }
+
+    /// The settings whose values differ between cells. A `peer_wait` that only follows `wait` is
+    /// no second difference, and neither is a choice that only some cells got far enough to make.
+    pub fn varying(&self) -> Vec<&'static crate::Setting> {
+        let follows = |cell: &Cell| {
+            cell.settings.peer_wait.is_none_or(|wait| Some(wait) == cell.settings.wait)
+        };
+        let varies = |setting: &&crate::Setting| {
+            let shown = self.cells.iter().filter_map(|cell| setting.show(&cell.settings));
+            let mut values = shown.filter(|value| value != "auto");
+            let first = values.next();
+            values.any(|value| Some(value) != first)
+                && !(setting.key == "peer_wait" && self.cells.iter().all(follows))
+        };
+        crate::SETTINGS.iter().filter(varies).collect()
+    }
+
+    /// Names a cell by what sets it apart, such as `op read, wait event`. Empty if nothing does.
+    pub fn label(&self, cell: &Cell) -> String {
+        let shown = |setting: &crate::Setting| {
+            Some(format!("{} {}", setting.flag(), setting.show(&cell.settings)?))
+        };
+        self.varying().into_iter().filter_map(shown).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Cell {
+    /// Notes the ports that a run used, and what they made of `auto`.
+    pub fn ran_on(&mut self, ports: Ends<Option<Port>>) {
+        let name = |port: &Port| DeviceName { name: port.device.clone(), port: Some(port.port) };
+        let settings = &mut self.settings;
+        if let Ends { local: Some(local), peer: Some(peer) } = &ports {
+            (settings.device, settings.peer_device) = (Some(name(local)), Some(name(peer)));
+            settings.inline = local.inline.map(Into::into);
+            settings.connect = Some(if local.cm { Connect::Cm } else { Connect::Control });
+            if settings.qp != Some(QpType::Ud) {
+                settings.mtu = Mtu::try_from(u64::from(local.mtu)).ok();
+            }
+        }
+        self.ports = ports;
+    }
+}

@@ -1,0 +1,101 @@
+//! Defaults: from the values that were asked for to a complete cell.
+
+use crate::values::*;
+use crate::{Lists, Settings, Test};
+
+/// Above this size a completion costs little beside the transfer, so each request gets one.
+const SIGNAL_ALL_ABOVE: u32 = 8 << 10;
+
+/// Fills in the lists that have a default of their own.
+pub(crate) fn default_lists(test: Test, lists: &mut Lists) {
+    if lists.transport.is_empty() {
+        lists.transport = vec![Transport::Verbs];
+    }
+    if lists.wait.is_empty() {
+        lists.wait = match test {
+            Test::Lat => vec![Wait::Poll, Wait::Event, Wait::Adaptive],
+            Test::Bw => vec![Wait::Poll],
+        };
+    }
+}
+
+/// Gives each unset setting its default, and clears those that do not apply. A default gives way
+/// to a value that suits everything in `lists`, so that cells compare like with like.
+pub(crate) fn complete(cell: &mut Settings, lists: &Lists) {
+    let any_socket = lists.transport.iter().any(|transport| transport.is_socket());
+    let any_ud = lists.qp.contains(&QpType::Ud) && lists.transport.contains(&Transport::Verbs);
+
+    if cell.test == Test::Lat {
+        cell.measure.get_or_insert(if any_socket {
+            Measure::PingPong
+        } else {
+            Measure::Completion
+        });
+    }
+    let op = *cell.op.get_or_insert(match cell.measure {
+        _ if any_socket || any_ud => Op::Send,
+        Some(Measure::PingPong | Measure::Delivery) => Op::WriteImm,
+        _ => Op::Write,
+    });
+    let size = *cell.size.insert(match (cell.size, cell.test) {
+        _ if op.is_atomic() => Size(8),
+        (Some(size), _) => size,
+        (None, Test::Lat) => Size(64),
+        // A datagram is one packet, and RoCE on a 1,500-byte link carries 1,024 bytes.
+        (None, Test::Bw) if any_ud => Size(1 << 10),
+        (None, Test::Bw) => Size(64 << 10),
+    });
+    if cell.test == Test::Bw {
+        complete_stream(cell, size);
+    }
+    complete_verbs(cell, op);
+    cell.cpu.get_or_insert(CpuSet::Any);
+    cell.peer_cpu.get_or_insert(CpuSet::Any);
+    cell.peer_wait = match cell.peer_wait {
+        None => cell.wait,
+        Some(_) if cell.peer_is_passive() => None,
+        told => told,
+    };
+}
+
+fn complete_stream(cell: &mut Settings, size: Size) {
+    cell.qps.get_or_insert(Count(1));
+    cell.threads.get_or_insert(Count(1));
+    cell.bidirectional.get_or_insert(Flag(false));
+    if cell.transport.is_some_and(Transport::is_socket) {
+        (cell.depth, cell.signal_every, cell.batch) = (None, None, None);
+        return;
+    }
+    let at_least = cell.signal_every.max(cell.batch).map_or(0, Count::get);
+    let depth = cell.depth.get_or_insert(Count(at_least.max(128))).get();
+    let batch = cell.batch.get_or_insert(Count(1)).get();
+    cell.signal_every.get_or_insert(Count(match size.get() {
+        ..=SIGNAL_ALL_ABOVE => (depth / 4).max(batch).min(depth),
+        _ => 1,
+    }));
+}
+
+fn complete_verbs(cell: &mut Settings, op: Op) {
+    if cell.transport != Some(Transport::Verbs) {
+        (cell.device, cell.peer_device, cell.gid_index, cell.peer_gid_index) = Default::default();
+        (cell.connect, cell.qp, cell.inline) = Default::default();
+        (cell.mtu, cell.service_level, cell.traffic_class) = Default::default();
+        return;
+    }
+    cell.connect.get_or_insert(Connect::Auto);
+    cell.inline = (!op.fetches()).then(|| cell.inline.unwrap_or(Switch::Auto));
+    if *cell.qp.get_or_insert(QpType::Rc) == QpType::Ud {
+        cell.mtu = None;
+    }
+}
+
+impl Settings {
+    /// Whether the peer's device does all of the peer's work, so that its program never waits.
+    pub fn peer_is_passive(&self) -> bool {
+        let unnoticed = |op: Op| op.fetches() || op == Op::Write && !self.verify;
+        self.transport == Some(Transport::Verbs)
+            && self.op.is_some_and(unnoticed)
+            && matches!(self.measure, None | Some(Measure::Completion))
+            && self.bidirectional != Some(Flag(true))
+    }
+}

@@ -1,0 +1,159 @@
+//! Every setting, declared once. Its flag, help, record field and table column come from here.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::values::*;
+
+/// The kind of measurement.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Test {
+    /// One operation at a time.
+    #[default]
+    Lat,
+    /// A stream.
+    Bw,
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lat => "lat",
+            Self::Bw => "bw",
+        })
+    }
+}
+
+/// One setting, for code that treats them all alike.
+#[derive(Debug)]
+pub struct Setting {
+    /// Its field in a record.
+    pub key: &'static str,
+    /// What `--help` calls its value.
+    pub value_name: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    /// The tests that take it.
+    pub tests: &'static [Test],
+    extend: fn(&mut Lists, &str) -> Result<(), String>,
+    listed: fn(&Lists) -> usize,
+    choose: fn(&Lists, usize, &mut Settings),
+    show: fn(&Settings) -> Option<String>,
+}
+
+impl Setting {
+    /// Its flag, without the dashes in front.
+    pub fn flag(&self) -> String {
+        self.key.replace('_', "-")
+    }
+
+    /// Adds the values of a comma-separated list to `lists`.
+    pub fn extend(&self, lists: &mut Lists, text: &str) -> Result<(), String> {
+        text.split(',').try_for_each(|item| (self.extend)(lists, item.trim()))
+    }
+
+    /// Its value in a cell, as it would be typed.
+    pub fn show(&self, settings: &Settings) -> Option<String> {
+        (self.show)(settings)
+    }
+
+    pub(crate) fn listed(&self, lists: &Lists) -> usize {
+        (self.listed)(lists)
+    }
+
+    pub(crate) fn choose(&self, lists: &Lists, index: usize, settings: &mut Settings) {
+        (self.choose)(lists, index, settings);
+    }
+}
+
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+ $key:ident: $value:ty, $value_name:literal, [$($test:ident),+];)+) => {
+        /// One value of every setting: a cell. A setting that does not apply is `None`.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        pub struct Settings {
+            /// The kind of measurement.
+            pub test: Test,
+            $($(#[doc = $help])+ pub $key: Option<$value>,)+
+            /// Whether every payload was checked.
+            #[serde(default)]
+            pub verify: bool,
+        }
+
+        /// The values that were asked for. An empty list leaves the choice to rdmeter.
+        #[derive(Clone, Debug, Default)]
+        pub struct Lists {
+            $($(#[doc = $help])+ pub $key: Vec<$value>,)+
+        }
+
+        /// Every setting, in the order of the help and of a table's columns.
+        pub static SETTINGS: &[Setting] = &[$(Setting {
+            key: stringify!($key),
+            value_name: $value_name,
+            help: concat!($($help),+).trim_ascii(),
+            tests: &[$(Test::$test),+],
+            extend: |lists, item| <$value>::expand(item).map(|values| lists.$key.extend(values)),
+            listed: |lists| lists.$key.len(),
+            choose: |lists, index, settings| settings.$key = lists.$key.get(index).cloned(),
+            show: |settings| settings.$key.as_ref().map(ToString::to_string),
+        }),+];
+    };
+}
+
+settings! {
+    /// What carries the messages: verbs (RDMA), shm (shared memory on one machine) or tcp.
+    /// Default: verbs, or shm with no device and no PEER
+    transport: Transport, "NAME", [Lat, Bw];
+    /// RDMA device. Default: the one that the route to the peer uses
+    device: DeviceName, "NAME[:PORT]", [Lat, Bw];
+    /// The peer's RDMA device. Default: the one that has the address you reach it by
+    peer_device: DeviceName, "NAME[:PORT]", [Lat, Bw];
+    /// Entry of the port's GID table. Default: the RoCE v2 entry for the route's address
+    gid_index: Count<0, 255>, "N", [Lat, Bw];
+    /// Entry of the peer's GID table
+    peer_gid_index: Count<0, 255>, "N", [Lat, Bw];
+    /// How queue pairs connect: control (over rdmeter's own channel), cm (rdma_cm) or auto,
+    /// which is cm on iWARP and control elsewhere
+    connect: Connect, "HOW", [Lat, Bw];
+    /// Queue pair type: rc, uc or ud. Default: rc
+    qp: QpType, "TYPE", [Lat, Bw];
+    /// What is timed: completion (post to local completion), pingpong (there and back, whole) or
+    /// delivery (post to seen by the peer; one machine only). Default: completion
+    measure: Measure, "WHAT", [Lat];
+    /// Operation: write, write-imm, send, read, fetch-add or cmp-swap. Default: write; write-imm
+    /// where the peer must notice it; send on sockets and ud
+    op: Op, "OP", [Lat, Bw];
+    /// Payload: 64, 4K, or a doubling range such as 1..4M. Atomics are always 8.
+    /// Default: 64 for lat; 64K for bw, or 1K on ud
+    size: Size, "BYTES", [Lat, Bw];
+    /// Copy the payload into the request: on, off, or auto, which is on where it fits
+    inline: Switch, "SWITCH", [Lat, Bw];
+    /// Path MTU, from 256 to 4096. Default: the smaller of the two ports'
+    mtu: Mtu, "BYTES", [Lat, Bw];
+    /// Service level, from 0 to 15. Default: 0
+    service_level: Count<0, 15>, "N", [Lat, Bw];
+    /// Traffic class, from 0 to 255: on RoCE v2, DSCP times 4 plus the ECN bits. Default: 0
+    traffic_class: Count<0, 255>, "N", [Lat, Bw];
+    /// Requests in flight on each queue pair. Default: 128
+    depth: Count<1, 1_048_576>, "N", [Bw];
+    /// Ask for a completion on one request in N. Default: a quarter of the depth, or 1 above 8K
+    signal_every: Count<1, 1_048_576>, "N", [Bw];
+    /// Requests chained into one post. Default: 1
+    batch: Count<1, 1_048_576>, "N", [Bw];
+    /// Queue pairs, or sockets, for each thread. Default: 1
+    qps: Count<1, 65_536>, "N", [Bw];
+    /// Threads at each end, each with its own queues. Default: 1
+    threads: Count<1, 1024>, "N", [Bw];
+    /// Stream both ways at once, and add the two up. Compare with --bidirectional=off,on
+    bidirectional: Flag, "SWITCH", [Bw];
+    /// CPUs for this end: 2, a range such as 0-3, or any. Default: any
+    cpu: CpuSet, "CPUS", [Lat, Bw];
+    /// CPUs for the peer. Default: any
+    peer_cpu: CpuSet, "CPUS", [Lat, Bw];
+    /// How to wait for a completion: poll, event, spin:20us (poll that long, then sleep) or
+    /// adaptive. Default: poll,event,adaptive for lat; poll for bw
+    wait: Wait, "POLICY", [Lat, Bw];
+    /// How the peer waits. Default: as --wait
+    peer_wait: Wait, "POLICY", [Lat, Bw];
+}

@@ -1,0 +1,123 @@
+//! What a reader should know before trusting a record's figures.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cell, Cpu, Record, Test, Transport, Virtualisation, Wait, units};
+
+/// An event waiter that sleeps less often than this mostly measured polling.
+const HARDLY_SLEPT_PER_OP: f64 = 0.1;
+/// A stream that delivers nothing for this long has stalled, unless a delivery takes about as long.
+const STALL_NS: f64 = 100e6;
+
+/// A caution. Scripts go by the code, people by the message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    /// A fixed name, such as `hardly-slept`.
+    pub code: String,
+    /// What happened, and what to do about it.
+    pub message: String,
+}
+
+impl Warning {
+    /// A warning with this code and message.
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+}
+
+pub(crate) fn find(record: &Record) -> Vec<Warning> {
+    let mut found = about_the_setup(record);
+    for cell in record.cells.iter().filter(|cell| !cell.runs.is_empty()) {
+        let mut about_cell = about_cell(cell).into_iter().peekable();
+        let label = about_cell.peek().map(|_| record.label(cell)).filter(|label| !label.is_empty());
+        found.extend(about_cell.map(|warning| match &label {
+            Some(label) => Warning { message: format!("[{label}] {}", warning.message), ..warning },
+            None => warning,
+        }));
+    }
+    found
+}
+
+fn about_the_setup(record: &Record) -> Vec<Warning> {
+    let mut found = Vec::new();
+    let ran = || record.cells.iter().filter(|cell| !cell.runs.is_empty());
+    if record.hosts.values().any(|host| host.virtualisation == Some(Virtualisation::Emulated)) {
+        let message = "The processor is emulated, so these times say nothing about real hardware.";
+        found.push(Warning::new("emulated", message));
+    }
+    let mut ports = ran().flat_map(|cell| [&cell.ports.local, &cell.ports.peer]).flatten();
+    if let Some(port) = ports.find(|port| port.software) {
+        let message = format!(
+            "{} is software, not an RDMA adapter. Its work is done by the CPUs, partly outside \
+             the process: see the machine's share.",
+            port.device
+        );
+        found.push(Warning::new("software-device", message));
+    }
+    if ran().any(|cell| cell.settings.transport == Some(Transport::Shm)) {
+        let message = "shm is shared memory, not RDMA. It shows what polling and sleeping cost on \
+                       this machine. With no device, the peer's process carries out each operation.";
+        found.push(Warning::new("shared-memory", message));
+    }
+    if ran().any(|cell| cell.settings.verify) {
+        let message = "--verify adds work and messages: take times from a run without it.";
+        found.push(Warning::new("verifying", message));
+    }
+    found
+}
+
+fn about_cell(cell: &Cell) -> Vec<Warning> {
+    let (settings, figures) = (&cell.settings, &cell.figures);
+    let mut found = Vec::new();
+    let peer_wait = settings.peer_wait.filter(|_| !settings.peer_is_passive());
+    for ((end, cpu), wait) in figures.cpu.named().into_iter().zip([settings.wait, peer_wait]) {
+        // A stream is meant to find many completions for each sleep.
+        if wait == Some(Wait::Event)
+            && settings.test == Test::Lat
+            && let Some(sleeps) = real_sleeps_per_op(cell, cpu).filter(|&n| n < HARDLY_SLEPT_PER_OP)
+        {
+            let message = format!(
+                "The {end} end hardly slept ({:.1}% of operations): completions were there before \
+                 it could, so this is not the cost of a wake-up.",
+                sleeps * 100.0
+            );
+            found.push(Warning::new("hardly-slept", message));
+        }
+    }
+    for (end, errors) in figures.error_counters.named() {
+        let moved: Vec<_> =
+            errors.iter().flatten().map(|(name, by)| format!("{name} +{by}")).collect();
+        if !moved.is_empty() {
+            let message = format!("Error counters moved on the {end} port: {}.", moved.join(", "));
+            found.push(Warning::new("port-errors", message));
+        }
+    }
+    if let Some(lost @ 1..) = figures.lost {
+        let sent =
+            figures.operations.unwrap_or(0).saturating_add(figures.warmup_operations.unwrap_or(0));
+        found.push(Warning::new("lost", format!("{lost} of {sent} operations were lost.")));
+    }
+    if settings.test == Test::Bw && figures.ops_per_s.is_none() {
+        let message = "What arrived was not counted, so only the rate of sending is known. A plain \
+                       write on uc can be lost and leaves no trace: use --op write-imm. Otherwise \
+                       the run was too short for its receiver to time.";
+        found.push(Warning::new("delivery-unknown", message));
+    }
+    if let (Some(gap), Some(rate)) = (figures.longest_gap_ns, figures.ops_per_s) {
+        let usual = 1e9 * f64::from(settings.signal_every.map_or(1, |every| every.get())) / rate;
+        if gap as f64 >= STALL_NS.max(4.0 * usual) {
+            let message = format!(
+                "The stream stalled: nothing was delivered for {}.",
+                units::time(gap as f64)
+            );
+            found.push(Warning::new("stall", message));
+        }
+    }
+    found
+}
+
+/// A sleep that the kernel ended at once, because the event was already there, switched nothing.
+fn real_sleeps_per_op(cell: &Cell, cpu: &Cpu) -> Option<f64> {
+    let switches = cpu.voluntary_switches? as f64 / cell.figures.operations? as f64;
+    Some(cpu.sleeps_per_op?.min(switches))
+}
