@@ -58,10 +58,17 @@ impl SendWindow {
         self.room
     }
 
-    /// How many of the next requests fit and need no signal.
+    /// How many chains of `count` fit one after another and are all signalled alike, up to `most`
+    /// requests in all. Admit them together, and post one chain that often, with the signals
+    /// [`within`](Signals::within) the first.
     #[inline]
-    pub fn quiet_room(&self) -> u32 {
-        self.room.min(self.signal_every - self.tail - 1)
+    pub fn repeats(&self, count: u32, most: u64) -> u32 {
+        let room = most.min(self.room.into()) as u32;
+        let every = self.signal_every;
+        let alike = count == every || count > every && count.is_multiple_of(every);
+        let requests = if alike { room } else { room.min(every - self.tail - 1) };
+        // Most chains are single requests, and dividing is slow.
+        if count <= 1 { requests * count } else { requests / count }
     }
 
     /// Whether every request has been retired.
@@ -104,6 +111,14 @@ impl SendWindow {
     #[inline]
     pub fn retire(&mut self, retires: u32) {
         self.room += retires.min(self.depth - self.room - self.tail);
+    }
+}
+
+impl Signals {
+    /// Only those among the first `count` requests.
+    #[inline]
+    pub fn within(self, count: u32) -> Self {
+        if count < self.count { Self { count, flushed: 0, ..self } } else { self }
     }
 }
 

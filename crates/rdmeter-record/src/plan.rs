@@ -7,7 +7,7 @@ use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::{Impossible, Job, Lists, SETTINGS, Settings, Test, resolve};
+use crate::{Impossible, Job, Lists, SETTINGS, Setting, Settings, Test, Warning, resolve};
 
 /// The most cells that lists may multiply to.
 const MAX_CELLS: usize = 10_000;
@@ -82,6 +82,23 @@ impl Plan {
         let time_ms = if test == Test::Lat { 150 } else { 500 };
         let schedule = Schedule::new(Limit::Time(time_ms * 1_000_000));
         Ok(Self { cells, rounds: 10, schedule, timeout: Duration::from_secs(10), seed })
+    }
+
+    /// A warning for each setting that was given and that no cell has as given.
+    pub fn unused(&self, lists: &Lists) -> Vec<Warning> {
+        let is_unused = |setting: &&Setting| {
+            let mut asked = Settings::default();
+            setting.choose(lists, 0, &mut asked);
+            let asked = setting.show(&asked);
+            asked.is_some() && self.cells.iter().all(|cell| setting.show(cell) != asked)
+        };
+        let warn = |setting: &Setting| {
+            Warning::new(
+                "unused-setting",
+                format!("--{} does not apply to these cells, so it had no effect.", setting.flag()),
+            )
+        };
+        SETTINGS.iter().filter(is_unused).map(warn).collect()
     }
 
     /// The round and the cell of every run: each round has every cell once, in a seeded order.

@@ -59,7 +59,14 @@ impl Setting {
         (self.show)(settings)
     }
 
-    pub(crate) fn listed(&self, lists: &Lists) -> usize {
+    /// Whether only an RDMA device has it.
+    pub fn needs_verbs(&self) -> bool {
+        let keys = "device peer_device gid_index peer_gid_index connect qp inline mtu service_level traffic_class";
+        keys.split(' ').any(|key| key == self.key)
+    }
+
+    /// How many values it was given.
+    pub fn listed(&self, lists: &Lists) -> usize {
         (self.listed)(lists)
     }
 

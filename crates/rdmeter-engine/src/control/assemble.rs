@@ -1,0 +1,157 @@
+//! From the two ends' reports to a run's figures.
+
+use rdmeter_record::{
+    Counters, Cpu, Ends, Fabric, Figures, Job, Measure, Port, Run, Series, Workload,
+};
+
+use super::message::Report;
+use crate::Result;
+use crate::error::failed;
+use crate::host::counters::is_error;
+use crate::host::cpu::Usage;
+use crate::transport::{Layout, Role};
+use crate::workload::{Tally, Timed};
+
+/// What both ends have in common, and so is reported once.
+#[derive(Clone, Copy, Debug)]
+pub struct Shared {
+    pub machine: bool,
+    pub port: bool,
+}
+
+pub fn assemble(
+    job: &Job,
+    reports: Ends<Report>,
+    ports: &Ends<Option<Port>>,
+    shared: Shared,
+) -> Result<Run> {
+    let tallies = || reports.local.threads.iter().chain(&reports.peer.threads);
+    let total = |count: fn(&Tally) -> u64| tallies().map(count).fold(0, u64::saturating_add);
+    let sent: Vec<&Timed> = tallies().filter_map(|tally| tally.outgoing.as_ref()).collect();
+    let operations = sent.iter().map(|timed| timed.operations).fold(0, u64::saturating_add);
+    let histogram = tallies().find_map(|tally| tally.histogram.clone());
+
+    let announced = Layout::new(job, Role::Local).outgoing.is_some_and(|flow| flow.announced);
+    let unanswered = tallies().find_map(|tally| tally.unanswered);
+    let all_sent = total(|tally| tally.sent);
+    let lost = match unanswered {
+        _ if !job.is_lossy() => Some(0),
+        Some(unanswered) => Some(unanswered),
+        None => announced.then(|| all_sent.saturating_sub(total(|tally| tally.received))),
+    };
+
+    if lost == Some(all_sent) {
+        return Err(failed!(
+            "all {all_sent} messages were lost: check that the two ports reach each other"
+        ));
+    }
+
+    let sent_per_s = rate(&sent);
+    let (mut counted, mut directions, mut payloads) = (sent.clone(), 1.0, 1.0);
+    let ops_per_s = match job.workload {
+        Workload::Latency(measure) => {
+            payloads = if measure == Measure::PingPong { 2.0 } else { 1.0 };
+            sent_per_s.zip(lost).map(|(rate, lost)| rate * (1.0 - lost as f64 / all_sent as f64))
+        }
+        Workload::Stream(stream) => {
+            directions = if stream.bidirectional { 2.0 } else { 1.0 };
+            // Only a reliable queue pair's completion says that the data has arrived.
+            if job.is_lossy() || matches!(job.fabric, Fabric::Tcp) {
+                counted = tallies().filter_map(|tally| tally.incoming.as_ref()).collect();
+            }
+            // A receiver that works off a backlog sees more in its window than was sent in it.
+            let delivered = rate(&counted).filter(|_| counted.len() == sent.len());
+            delivered.zip(sent_per_s).map(|(delivered, sent)| delivered.min(sent))
+        }
+    };
+    let bytes_per_s = ops_per_s.map(|rate| rate * payloads * f64::from(job.size));
+    let link = ports.named().map(|(_, port)| port.as_ref().and_then(|port| port.link_bits_per_s));
+    let link = link[0].zip(link[1]).map(|(local, peer)| local.min(peer) * directions);
+    let is_stream = matches!(job.workload, Workload::Stream(_));
+
+    let mut cpu = reports.map(|report| cpu(report, ops_per_s.or(sent_per_s), bytes_per_s));
+    let mut counters = reports.map(|report| report.counters.clone());
+    if shared.machine {
+        (cpu.peer.host_busy_ns, cpu.peer.host_irq_ns, cpu.peer.host_window_ns) = (None, None, None);
+    }
+    if shared.port {
+        counters.peer = None;
+    }
+    if Layout::new(job, Role::Peer).is_passive() {
+        (cpu.peer.sleeps_per_op, cpu.peer.empty_wakeups_per_op) = (None, None);
+    }
+    let figures = Figures {
+        latency_ns: histogram.as_ref().and_then(|histogram| histogram.latency()),
+        ops_per_s,
+        bytes_per_s,
+        sent_per_s,
+        link_pct: bytes_per_s
+            .zip(link)
+            .filter(|_| is_stream)
+            .map(|(bytes, link)| 800.0 * bytes / link),
+        longest_gap_ns: counted.iter().filter_map(|timed| timed.longest_gap_ns).max(),
+        operations: Some(operations),
+        warmup_operations: Some(all_sent.saturating_sub(operations)),
+        lost,
+        verified: job.verify.then(|| total(|tally| tally.verified)),
+        sleeps_per_op: cpu.local.sleeps_per_op,
+        cpu: cpu.map(|cpu| cpu.clone().with_host_shares()),
+        error_counters: counters.map(|all| all.as_ref().map(errors_among)),
+        counters,
+    };
+    let elapsed_ns = sent.iter().map(|timed| timed.elapsed_ns).max().unwrap_or(0);
+    let series = counted.iter().filter_map(|timed| timed.series.clone()).reduce(add_series);
+    Ok(Run { elapsed_ns, figures, histogram, series, ..Run::default() })
+}
+
+/// Each thread was timed while all the others ran, so their rates add up.
+fn rate(windows: &[&Timed]) -> Option<f64> {
+    let rates = windows.iter().filter(|timed| timed.elapsed_ns > 0);
+    rates.map(|timed| timed.operations as f64 * 1e9 / timed.elapsed_ns as f64).reduce(|a, b| a + b)
+}
+
+/// The two ends' windows differ a little, so each use is taken as a rate and divided by the run's.
+fn cpu(report: &Report, ops_per_s: Option<f64>, bytes_per_s: Option<f64>) -> Cpu {
+    let usages =
+        || report.threads.iter().filter_map(|tally| tally.usage).filter(|usage| usage.wall_ns > 0);
+    let per_s = |used: fn(Usage) -> u64| {
+        usages().map(|usage| used(usage) as f64 * 1e9 / usage.wall_ns as f64).reduce(|a, b| a + b)
+    };
+    let per = |used, rate: Option<f64>| Some(per_s(used)? / rate.filter(|&rate| rate > 0.0)?);
+    let sum = |used: fn(Usage) -> u64| usages().map(used).reduce(u64::saturating_add);
+    let process_pct = per_s(|usage| usage.cpu_ns).map(|ns_per_s| ns_per_s / 1e7);
+    let sampled =
+        sum(|usage| usage.user_us.saturating_add(usage.system_us)).filter(|&micros| micros > 0);
+    let part = |used| Some(process_pct? * sum(used)? as f64 / sampled? as f64);
+    Cpu {
+        process_pct,
+        user_pct: part(|usage| usage.user_us),
+        system_pct: part(|usage| usage.system_us),
+        ns_per_op: per(|usage| usage.cpu_ns, ops_per_s),
+        ns_per_byte: per(|usage| usage.cpu_ns, bytes_per_s),
+        sleeps_per_op: per(|usage| usage.sleeps, ops_per_s),
+        empty_wakeups_per_op: per(|usage| usage.empty_wakeups, ops_per_s),
+        voluntary_switches: sum(|usage| usage.voluntary_switches),
+        involuntary_switches: sum(|usage| usage.involuntary_switches),
+        host_busy_ns: report.load.map(|load| load.busy_ns),
+        host_irq_ns: report.load.map(|load| load.irq_ns),
+        host_window_ns: report.load.map(|load| load.window_ns),
+        ..Cpu::default()
+    }
+}
+
+fn errors_among(counters: &Counters) -> Counters {
+    let moved = counters.iter().filter(|&(name, &change)| change > 0 && is_error(name));
+    moved.map(|(name, &change)| (name.clone(), change)).collect()
+}
+
+/// Intervals only ever double, so the longer is a multiple of the shorter.
+fn add_series(a: Series, b: Series) -> Series {
+    let (mut coarse, fine) = if a.interval_ns >= b.interval_ns { (a, b) } else { (b, a) };
+    let ratio = (coarse.interval_ns / fine.interval_ns.max(1)).max(1) as usize;
+    coarse.operations.resize(coarse.operations.len().max(fine.operations.len().div_ceil(ratio)), 0);
+    for (index, count) in fine.operations.into_iter().enumerate() {
+        coarse.operations[index / ratio] = coarse.operations[index / ratio].saturating_add(count);
+    }
+    coarse
+}

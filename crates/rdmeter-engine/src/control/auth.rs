@@ -1,0 +1,150 @@
+//! The handshake: versions, then a challenge each way, so that the token never crosses the wire.
+
+use std::time::Instant;
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use super::wire::Wire;
+use crate::Result;
+use crate::error::failed;
+use crate::host::random;
+
+/// The environment variable that holds the token at both ends.
+pub const TOKEN_VARIABLE: &str = "RDMETER_TOKEN";
+/// Raise it with any change that an older end would misread.
+const PROTOCOL: u32 = 1;
+const GREETING: &str = "rdmeter protocol ";
+/// The longest line that a stranger may send.
+pub const LONGEST_HANDSHAKE_LINE: usize = 1024;
+
+/// The secret that a client and a server share. It has no `Debug`, so that it is never logged.
+#[derive(Clone)]
+pub struct Token(String);
+
+impl Token {
+    /// The token in the environment, if there is one.
+    pub fn from_environment() -> Option<Self> {
+        let value = std::env::var_os(TOKEN_VARIABLE)?;
+        Some(Self(value.to_string_lossy().trim().into())).filter(|token| !token.0.is_empty())
+    }
+
+    /// A new token of 128 random bits.
+    pub fn generate() -> Result<Self> {
+        Ok(Self(hex::encode(random::<16>()?)))
+    }
+
+    /// The secret itself, to show to the person who started the server.
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+
+    /// Naming the prover keeps one side's proof from being replayed as the other's.
+    fn mac(&self, prover: &str, server: &Nonce, client: &Nonce) -> Hmac<Sha256> {
+        let mac = Hmac::new_from_slice(self.0.as_bytes()).expect("HMAC takes a key of any length");
+        mac.chain_update(prover).chain_update(server.0).chain_update(client.0)
+    }
+
+    fn prove(&self, prover: &str, server: &Nonce, client: &Nonce) -> Proof {
+        Proof(self.mac(prover, server, client).finalize().into_bytes().into())
+    }
+
+    fn accepts(&self, proof: Option<Proof>, prover: &str, server: &Nonce, client: &Nonce) -> bool {
+        proof.is_some_and(|proof| self.mac(prover, server, client).verify_slice(&proof.0).is_ok())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Nonce(#[serde(with = "hex")] [u8; 32]);
+
+#[derive(Serialize, Deserialize)]
+struct Proof(#[serde(with = "hex")] [u8; 32]);
+
+#[derive(Serialize, Deserialize)]
+struct Challenge {
+    /// `None` if the server asks for no token.
+    nonce: Option<Nonce>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Response {
+    nonce: Nonce,
+    proof: Option<Proof>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Verdict {
+    Admitted(Option<Proof>),
+    Refused(String),
+}
+
+/// Both sides greet at once, so each can name the other's version.
+fn greet(wire: &mut Wire, deadline: Instant) -> Result<()> {
+    wire.send_line(format!("{GREETING}{PROTOCOL}").into())?;
+    let line = wire
+        .line(deadline)
+        .map_err(|cause| failed!("it did not greet as rdmeter does: {cause}"))?;
+    let line = String::from_utf8_lossy(&line);
+    match line.strip_prefix(GREETING).and_then(|version| version.parse::<u32>().ok()) {
+        Some(PROTOCOL) => Ok(()),
+        Some(theirs) => Err(failed!(
+            "it speaks protocol {theirs} and this rdmeter speaks {PROTOCOL}: run the same release at both ends"
+        )),
+        None => Err(failed!(
+            "it is not rdmeter: it said {:?}",
+            line.trim().chars().take(60).collect::<String>()
+        )),
+    }
+}
+
+/// The client's side.
+pub fn introduce(wire: &mut Wire, token: Option<&Token>, deadline: Instant) -> Result<()> {
+    greet(wire, deadline)?;
+    let Challenge { nonce: theirs } = wire.receive(deadline)?;
+    let ours = Nonce(random()?);
+    let secret = token.zip(theirs.as_ref());
+    let proof = secret.map(|(token, theirs)| token.prove("client", theirs, &ours));
+    let response = Response { nonce: ours, proof };
+    wire.send(&response)?;
+    match (wire.receive(deadline)?, secret) {
+        (Verdict::Refused(reason), _) => Err(failed!("{reason}")),
+        (Verdict::Admitted(_), None) => Ok(()),
+        (Verdict::Admitted(proof), Some((token, theirs))) => {
+            match token.accepts(proof, "server", theirs, &response.nonce) {
+                true => Ok(()),
+                false => Err(failed!("the server asked for the token but does not know it")),
+            }
+        }
+    }
+}
+
+/// The server's side. Once the client has proved itself, `reserve` may still turn it away.
+pub fn admit<T>(
+    wire: &mut Wire,
+    token: Option<&Token>,
+    deadline: Instant,
+    reserve: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    greet(wire, deadline)?;
+    let challenge = Challenge { nonce: token.map(|_| random().map(Nonce)).transpose()? };
+    wire.send(&challenge)?;
+    let Response { nonce: theirs, proof } = wire.receive(deadline)?;
+    let secret = token.zip(challenge.nonce.as_ref());
+    let outcome = match secret {
+        Some(_) if proof.is_none() => Err(failed!(
+            "the server needs its token: set {TOKEN_VARIABLE} to the value that 'rdmeter serve' has or printed"
+        )),
+        Some((token, ours)) if !token.accepts(proof, "client", ours, &theirs) => Err(failed!(
+            "the token is wrong: set {TOKEN_VARIABLE} to the value that 'rdmeter serve' has or printed"
+        )),
+        _ => reserve(),
+    };
+    wire.send(&match &outcome {
+        Ok(_) => {
+            Verdict::Admitted(secret.map(|(token, ours)| token.prove("server", ours, &theirs)))
+        }
+        Err(reason) => Verdict::Refused(reason.to_string()),
+    })?;
+    outcome
+}

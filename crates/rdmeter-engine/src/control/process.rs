@@ -1,0 +1,92 @@
+//! A worker process, which can always be got rid of.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use super::TOKEN_VARIABLE;
+use super::wire::{LONGEST_LINE, Wire};
+use crate::Result;
+use crate::error::Context;
+
+/// How long a worker gets to tear down its queues, and then to die when it is killed.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// How to start a process that calls [`work`](super::work).
+#[derive(Clone, Debug)]
+pub struct WorkerCommand {
+    /// The program.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub arguments: Vec<OsString>,
+}
+
+#[derive(Debug)]
+pub struct Worker {
+    child: Option<Child>,
+    pub wire: Wire,
+}
+
+impl Worker {
+    pub fn spawn(command: &WorkerCommand) -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair().context("cannot start a worker")?;
+        let child = Command::new(&command.program)
+            .arg0("rdmeter")
+            .args(&command.arguments)
+            .env_remove(TOKEN_VARIABLE)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            // Ctrl-C is the controller's to handle.
+            .process_group(0)
+            .spawn()
+            .context("cannot start a worker")?;
+        Ok(Self { child: Some(child), wire: Wire::new(ours, LONGEST_LINE) })
+    }
+
+    /// Tells it to tear down and exit, without waiting for that.
+    pub fn dismiss(&self) {
+        let _ = rustix::net::shutdown(&self.wire, rustix::net::Shutdown::Write);
+    }
+
+    /// Why it stopped talking.
+    pub fn cause_of_death(&mut self) -> String {
+        match self.await_exit() {
+            Some(status) => format!("the worker died ({status})"),
+            None => "the worker stopped talking".into(),
+        }
+    }
+
+    fn await_exit(&mut self) -> Option<ExitStatus> {
+        let (child, deadline) = (self.child.as_mut()?, Instant::now() + GRACE);
+        // Its socket closes as it exits.
+        while self.wire.line(deadline).is_ok() {}
+        loop {
+            match child.try_wait() {
+                Ok(None) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_micros(200))
+                }
+                exited => return exited.ok().flatten(),
+            }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.dismiss();
+        if self.await_exit().is_some() {
+            return;
+        }
+        let _ = self.child.as_mut().map(Child::kill);
+        // One that is stuck in a driver cannot die yet, and must not hold up the rest.
+        if self.await_exit().is_none()
+            && let Some(mut child) = self.child.take()
+        {
+            std::thread::spawn(move || child.wait());
+        }
+    }
+}

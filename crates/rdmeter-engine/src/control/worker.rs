@@ -1,0 +1,227 @@
+//! A worker: one end of one run. Its main thread follows orders, and watches the measuring threads.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use rdmeter_record::{Fabric, Job};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
+
+use super::message::{Assignment, Order, Reply, Report, heartbeat};
+use super::wire::{LONGEST_LINE, Wire};
+use crate::Result;
+use crate::error::{Context, failed};
+use crate::host::counters::CounterMeter;
+use crate::host::cpu::LoadMeter;
+use crate::host::{Clock, placement};
+use crate::transport::{Connected, Queues, Setup, Transport, shm::Shm, tcp::Tcp, verbs::Verbs};
+use crate::workload::{Controls, Milestone, Part, Tally};
+
+/// What the main thread waits for.
+enum Event {
+    Order(Order),
+    /// The controller has closed the socket, which is how every run ends.
+    Dismissed,
+    Milestone(usize, Milestone),
+    Finished(usize, io::Result<Tally>),
+}
+
+struct Supervisor {
+    wire: Wire,
+    events: mpsc::Receiver<Event>,
+    sender: mpsc::Sender<Event>,
+}
+
+/// Does one end of one run, on the orders that come over the socket that is standard input.
+pub fn work() -> Result<()> {
+    // The socket's closing ends a healthy worker. This ends one that is stuck or stopped.
+    set_parent_process_death_signal(Some(Signal::KILL)).context("prctl failed")?;
+    for resource in [Resource::Memlock, Resource::Nofile] {
+        let limit = getrlimit(resource);
+        let _ = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
+    }
+    let socket =
+        || io::stdin().as_fd().try_clone_to_owned().map(|socket| Wire::new(socket, LONGEST_LINE));
+    let (sender, events) = mpsc::channel();
+    let (mut reader, orders) = (socket()?, sender.clone());
+    std::thread::spawn(move || {
+        while let Ok(order) = reader.receive(Instant::now() + Duration::from_secs(u32::MAX.into()))
+        {
+            let _ = orders.send(Event::Order(order));
+        }
+        let _ = orders.send(Event::Dismissed);
+    });
+    // While the other end prepares.
+    let clock = Clock::calibrated();
+    let supervisor = Supervisor { wire: socket()?, events, sender };
+    if let Err(error) = supervisor.follow_orders(clock) {
+        // Staying until dismissed keeps the other end from failing too, with a lesser reason.
+        if supervisor.wire.send(&Reply::Failed(error)).is_ok() {
+            supervisor.await_dismissal();
+        }
+    }
+    Ok(())
+}
+
+impl Supervisor {
+    fn follow_orders(&self, clock: Clock) -> Result<()> {
+        let Order::Prepare(assignment) = self.next_order()? else { return Err(out_of_turn()) };
+        let job = Job::new(&assignment.settings)?;
+        placement::pin(assignment.role.side(&job).cpu)?;
+        match job.fabric {
+            Fabric::Verbs(_) => self.run::<Verbs>(*assignment, job, clock),
+            Fabric::Shm => self.run::<Shm>(*assignment, job, clock),
+            Fabric::Tcp => self.run::<Tcp>(*assignment, job, clock),
+        }
+    }
+
+    fn run<T: Transport>(&self, assignment: Assignment, job: Job, clock: Clock) -> Result<()> {
+        let Assignment { schedule, role, route, secret, timeout, known_port, other, .. } =
+            assignment;
+        let decode = |address| {
+            serde_json::from_value(address).context("the other end's address made no sense")
+        };
+        let other = other.map(decode).transpose()?;
+        // Half, so that a step that fails can say why before the controller gives up on it.
+        let setup =
+            Setup { job: job.clone(), role, route, secret, timeout: timeout / 2, known_port };
+        let (transport, address) = T::prepare(setup, other.as_ref())?;
+        self.reply(Reply::Prepared(
+            serde_json::to_value(address).context("cannot encode the address")?,
+        ))?;
+
+        let Order::Connect(other) = self.next_order()? else { return Err(out_of_turn()) };
+        let Connected { queues, port } = transport.connect(decode(other)?)?;
+        let parts: Vec<Part> = (0..job.threads())
+            .map(|thread| Part::new(&job, role, schedule, thread, clock))
+            .collect();
+        parts.iter().zip(&queues).for_each(|(part, queues)| part.prepare(queues));
+        let (port, folder) = port.unzip();
+        let counters = folder.map(CounterMeter::start);
+        let described_clock = clock.describe();
+        self.reply(Reply::Connected(port.map(Box::new)))?;
+
+        let Order::Start = self.next_order()? else { return Err(out_of_turn()) };
+        let load = LoadMeter::start();
+        let threads = parts.into_iter().zip(queues).enumerate();
+        let threads = threads.map(|(index, (part, queues))| self.spawn(index, part, queues));
+        let (steering, threads): (Vec<_>, Vec<_>) =
+            threads.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        self.reply(Reply::Started)?;
+        let mut report =
+            Report { threads: Vec::new(), load: None, counters: None, clock: described_clock };
+        self.supervise(&steering, heartbeat(timeout), load, &mut report)?;
+        report.counters = counters.and_then(CounterMeter::stop);
+        self.reply(Reply::Report(Box::new(report)))?;
+
+        // The other end may still be sending acknowledgements, so the queues stay until then.
+        self.await_dismissal();
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+        Ok(())
+    }
+
+    fn spawn<Q: Queues + Send + 'static>(
+        &self,
+        index: usize,
+        mut part: Part,
+        mut queues: Q,
+    ) -> Result<(Steering, std::thread::JoinHandle<Q>)> {
+        let (steering, events) = (part.controls()?, self.sender.clone());
+        let thread = std::thread::Builder::new().name("measure".into()).spawn(move || {
+            let tell = |milestone| drop(events.send(Event::Milestone(index, milestone)));
+            let run = std::panic::AssertUnwindSafe(|| part.run(&mut queues, tell));
+            let outcome = std::panic::catch_unwind(run)
+                .unwrap_or_else(|_| Err(io::Error::other("a measuring thread panicked")));
+            let _ = events.send(Event::Finished(index, outcome));
+            queues
+        });
+        Ok((steering, thread.context("cannot start a thread")?))
+    }
+
+    /// Passes on what every thread has reached, until all have finished.
+    fn supervise(
+        &self,
+        steering: &[Steering],
+        heartbeat: Duration,
+        load: LoadMeter,
+        report: &mut Report,
+    ) -> Result<()> {
+        let threads = steering.len();
+        let (mut measured, mut sent, mut tallies) = (0, vec![None; threads], vec![None; threads]);
+        let (mut load, mut progress, mut expecting) = (Some(load), 0, false);
+        while !expecting || tallies.iter().any(Option::is_none) {
+            match self.events.recv_timeout(heartbeat) {
+                Ok(Event::Milestone(_, Milestone::Measured)) => {
+                    measured += 1;
+                    if measured == threads {
+                        self.reply(Reply::Measured)?;
+                    }
+                }
+                Ok(Event::Order(Order::Stop)) => {
+                    report.load = load.take().and_then(LoadMeter::stop);
+                    steering.iter().for_each(|(controls, _)| controls.stop());
+                }
+                Ok(Event::Milestone(index, Milestone::Sent(count))) => sent[index] = Some(count),
+                Ok(Event::Order(Order::Expect(counts))) if counts.len() == threads => {
+                    expecting = true;
+                    for ((controls, waker), count) in steering.iter().zip(counts) {
+                        controls.expect(count);
+                        waker.wake();
+                    }
+                }
+                Ok(Event::Finished(index, tally)) => tallies[index] = Some(tally?),
+                Err(RecvTimeoutError::Timeout) => {
+                    let now = steering
+                        .iter()
+                        .fold(0u64, |sum, (controls, _)| sum.wrapping_add(controls.progress()));
+                    if std::mem::replace(&mut progress, now) != now {
+                        self.reply(Reply::Progress)?;
+                    }
+                }
+                Ok(Event::Dismissed) => std::process::exit(0),
+                Ok(Event::Order(_)) | Err(RecvTimeoutError::Disconnected) => {
+                    return Err(out_of_turn());
+                }
+            }
+            if load.is_none()
+                && let Some(counts) =
+                    sent.iter().copied().collect::<Option<Vec<u64>>>().filter(|all| !all.is_empty())
+            {
+                sent.clear();
+                self.reply(Reply::Sent(counts))?;
+            }
+        }
+        report.threads = tallies.into_iter().flatten().collect();
+        Ok(())
+    }
+
+    fn next_order(&self) -> Result<Order> {
+        match self.events.recv() {
+            Ok(Event::Order(order)) => Ok(order),
+            // Its own sender keeps the channel open, so the next wait for dismissal needs telling too.
+            _ => self
+                .sender
+                .send(Event::Dismissed)
+                .context("dismissed")
+                .and(Err(failed!("dismissed"))),
+        }
+    }
+
+    fn await_dismissal(&self) {
+        self.events.iter().find(|event| matches!(event, Event::Dismissed));
+    }
+
+    fn reply(&self, reply: Reply) -> Result<()> {
+        Ok(self.wire.send(&reply)?)
+    }
+}
+
+type Steering = (Arc<Controls>, cqwait::Waker);
+
+fn out_of_turn() -> crate::Error {
+    failed!("the controller gave an order out of turn")
+}

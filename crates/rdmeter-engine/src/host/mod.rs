@@ -1,0 +1,25 @@
+//! The machine: its clock, CPU accounts, port counters and description.
+
+mod clock;
+pub(crate) mod counters;
+pub(crate) mod cpu;
+pub(crate) mod machine;
+pub(crate) mod placement;
+
+use std::path::Path;
+
+pub use clock::Clock;
+
+/// A one-line file of sysfs or procfs, if it is there and says something.
+pub(crate) fn read_line(path: impl AsRef<Path>) -> Option<String> {
+    let text = std::fs::read_to_string(path).ok()?;
+    Some(text.trim().to_owned()).filter(|line| !line.is_empty())
+}
+
+/// Bytes that nobody can guess.
+pub(crate) fn random<const N: usize>() -> crate::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|cause| crate::error::failed!("no random numbers: {cause}"))?;
+    Ok(bytes)
+}

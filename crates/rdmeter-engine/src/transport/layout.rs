@@ -1,0 +1,168 @@
+//! What each end of a job sends and receives, and so the shape of its queues and buffers.
+
+use rdmeter_record::{Fabric, Job, Measure, Op, Side, Stream, Workload};
+use serde::{Deserialize, Serialize};
+
+/// The size of an answer that is no echo: a time, and a stamp in the last byte.
+const NOTE_SIZE: u32 = 16;
+/// Where the reply is what is awaited, a send completion is one more wake-up. So they are made rare
+/// enough to stay out of the 99th percentile.
+const ANSWERED_SIGNAL_EVERY: u32 = 128;
+/// Receives kept posted where only one message is in flight.
+const ANSWERED_RECEIVES: u32 = 8;
+/// Receives kept posted over all of a thread's queues, at most.
+const MOST_RECEIVES: u32 = 16_384;
+/// Payload that a verifying receiver holds unchecked, over all of a thread's queues.
+const MOST_UNCHECKED_BYTES: u32 = 32 << 20;
+
+/// Which end of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// The end where the command runs. It starts each operation.
+    Local,
+    /// The far end.
+    Peer,
+}
+
+impl Role {
+    /// This end's own settings.
+    pub fn side(self, job: &Job) -> &Side {
+        match self {
+            Self::Local => &job.local,
+            Self::Peer => &job.peer,
+        }
+    }
+}
+
+/// The messages that go one way.
+#[derive(Clone, Copy, Debug)]
+pub struct Flow {
+    /// What is posted.
+    pub op: Op,
+    /// The payload of each.
+    pub size: u32,
+    /// Whether the target gets a completion for each. A plain write is then chased by an empty send.
+    pub announced: bool,
+    /// Requests in flight on a queue.
+    pub depth: u32,
+    /// One request in this many is signalled.
+    pub signal_every: u32,
+    /// The longest chain.
+    pub batch: u32,
+    /// Receives that the target keeps posted on a queue.
+    pub receives: u32,
+    /// Payloads in each queue's outbox.
+    pub source_slots: u32,
+    /// Payloads in each queue's inbox.
+    pub target_slots: u32,
+}
+
+/// One thread's share of one end of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// Queue pairs, or sockets.
+    pub queues: usize,
+    /// What this end posts.
+    pub outgoing: Option<Flow>,
+    /// What the other end posts.
+    pub incoming: Option<Flow>,
+    /// Whether each payload is filled and checked.
+    pub verify: bool,
+    /// Whether each payload's last byte must tell it from the one before.
+    pub stamped: bool,
+    /// Whether messages can vanish.
+    pub lossy: bool,
+}
+
+impl Layout {
+    /// The layout of `job` at one end.
+    pub fn new(job: &Job, role: Role) -> Self {
+        let (queues, stamped, forward, back) = match job.workload {
+            Workload::Latency(measure) => {
+                let (stamped, forward, back) = latency_flows(job, measure);
+                (1, stamped, forward, back)
+            }
+            Workload::Stream(stream) => {
+                let flow = stream_flow(job, stream);
+                (stream.qps as usize, job.verify, flow, stream.bidirectional.then_some(flow))
+            }
+        };
+        let (outgoing, incoming) = match role {
+            Role::Local => (Some(forward), back),
+            Role::Peer => (back, Some(forward)),
+        };
+        Self { queues, outgoing, incoming, verify: job.verify, stamped, lossy: job.is_lossy() }
+    }
+
+    /// Whether the device does all of this end's work.
+    pub fn is_passive(&self) -> bool {
+        self.outgoing.is_none() && self.incoming.is_none_or(|flow| !flow.announced)
+    }
+
+    /// The same run as the other end has it.
+    pub fn mirrored(self) -> Self {
+        Self { outgoing: self.incoming, incoming: self.outgoing, ..self }
+    }
+}
+
+/// A flow of one request at a time between one buffer at each end.
+fn simple_flow(job: &Job, check_writes: bool) -> Flow {
+    let announced = job.op.notifies_target()
+        || check_writes && job.op == Op::Write
+        || matches!(job.fabric, Fabric::Shm);
+    Flow {
+        op: job.op,
+        size: job.size,
+        announced,
+        depth: 1,
+        signal_every: 1,
+        batch: 1,
+        receives: if announced { 512 } else { 0 },
+        source_slots: 1,
+        // Reads from several differ from each other, so a stale result cannot pass.
+        target_slots: if job.verify && job.op == Op::Read { 3 } else { 1 },
+    }
+}
+
+fn latency_flows(job: &Job, measure: Measure) -> (bool, Flow, Option<Flow>) {
+    let completion = measure == Measure::Completion;
+    let request = simple_flow(job, job.verify && completion);
+    if completion && (!job.verify || job.op.fetches()) {
+        return (job.verify, request, None);
+    }
+    let stamped = job.verify || job.is_lossy() || !request.announced;
+    let answered = |flow: Flow| Flow {
+        depth: 2 * ANSWERED_SIGNAL_EVERY,
+        signal_every: ANSWERED_SIGNAL_EVERY,
+        receives: flow.receives.min(ANSWERED_RECEIVES),
+        // A late message must not land on the one that is being read.
+        target_slots: if stamped && flow.op == Op::Send { ANSWERED_RECEIVES } else { 1 },
+        ..flow
+    };
+    let note =
+        Flow { op: Op::Send, size: NOTE_SIZE, announced: true, receives: u32::MAX, ..request };
+    match measure {
+        Measure::PingPong => (stamped, answered(request), Some(answered(request))),
+        Measure::Delivery => (stamped, answered(request), Some(answered(note))),
+        Measure::Completion => {
+            (stamped, Flow { depth: 1, signal_every: 1, ..answered(request) }, Some(answered(note)))
+        }
+    }
+}
+
+fn stream_flow(job: &Job, stream: Stream) -> Flow {
+    let Stream { depth, signal_every, batch, qps, .. } = stream;
+    let mut flow = Flow { depth, signal_every, batch, ..simple_flow(job, job.verify) };
+    if flow.announced {
+        flow.receives = (4 * depth).clamp(512, 4096).min(MOST_RECEIVES / qps).max(2);
+    }
+    if job.verify {
+        flow.source_slots = depth;
+    }
+    if job.verify && !job.op.fetches() {
+        flow.receives = flow.receives.min(MOST_UNCHECKED_BYTES / job.size / qps).max(2);
+        // A write lands before it finds that no receive is posted, so one more can be on its way.
+        flow.target_slots = flow.receives + 1;
+    }
+    flow
+}

@@ -1,0 +1,282 @@
+//! Payload memory. A device or another process may change it at any time, so it is only ever
+//! copied through raw pointers, and never borrowed.
+
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use rdmeter_record::{Op, units};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+
+use super::Layout;
+use crate::Result;
+use crate::error::{Context, unsupported};
+use crate::host::machine::available_memory;
+
+const CACHE_LINE: usize = 64;
+const PAGE: usize = 4096;
+
+/// Zeroed memory with every page present, so that no run pays for a first touch.
+#[derive(Debug)]
+pub(super) struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: it is plain memory, and is reached only through raw pointers and atomics.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Private memory, or the first `len` bytes of `file`, shared.
+    pub fn new(len: usize, file: Option<BorrowedFd<'_>>) -> Result<Arc<Self>> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choosing aliases nothing.
+        let start = unsafe {
+            match file {
+                Some(file) => mmap(
+                    ptr::null_mut(),
+                    len,
+                    access,
+                    MapFlags::SHARED | MapFlags::POPULATE,
+                    file,
+                    0,
+                ),
+                None => mmap_anonymous(
+                    ptr::null_mut(),
+                    len,
+                    access,
+                    MapFlags::PRIVATE | MapFlags::POPULATE,
+                ),
+            }
+        };
+        let step = || format!("cannot map {} of buffers", units::bytes(len as u64));
+        let start = NonNull::new(start.context(step())?.cast()).ok_or("null").context(step())?;
+        Ok(Arc::new(Self { start, len }))
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: every user of the mapping holds it by an `Arc`, so none is left.
+        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// The shape of a [`Region`].
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    size: usize,
+    slots: usize,
+    queues: usize,
+    /// Spare bytes before each payload.
+    headroom: usize,
+}
+
+impl Shape {
+    fn of(layout: &Layout) -> [Self; 2] {
+        let shape = |size: u32, slots: u32, headroom| Self {
+            size: size as usize,
+            slots: slots as usize,
+            queues: layout.queues,
+            headroom,
+        };
+        let outbox = layout.outgoing.map(|flow| shape(flow.size, flow.source_slots, 0));
+        // A datagram is received with its 40-byte routing header in front.
+        let headroom = |op| if layout.lossy && op == Op::Send { CACHE_LINE } else { 0 };
+        let inbox =
+            layout.incoming.map(|flow| shape(flow.size, flow.target_slots, headroom(flow.op)));
+        [outbox, inbox].map(|used| used.unwrap_or(shape(1, 1, 0)))
+    }
+
+    fn stride(&self) -> usize {
+        self.headroom + self.size.next_multiple_of(CACHE_LINE)
+    }
+
+    fn len(&self) -> usize {
+        let len = self.stride().saturating_mul(self.slots).saturating_mul(self.queues);
+        len.min(usize::MAX / 8).next_multiple_of(PAGE)
+    }
+}
+
+/// An outbox or an inbox: a ring of payloads for each queue.
+#[derive(Clone, Debug)]
+pub struct Region {
+    mapping: Arc<Mapping>,
+    offset: usize,
+    shape: Shape,
+}
+
+impl Region {
+    /// Where message number `message` of `queue` lies.
+    #[inline]
+    pub fn slot(&self, queue: usize, message: u64) -> Slot<'_> {
+        let start = self.start().wrapping_add(self.offset_of(queue, message));
+        Slot { start, len: self.shape.size, region: std::marker::PhantomData }
+    }
+
+    #[inline]
+    fn offset_of(&self, queue: usize, message: u64) -> usize {
+        offset_in(&self.shape, queue, message)
+    }
+
+    pub(super) fn start(&self) -> *mut u8 {
+        self.mapping.start().wrapping_add(self.offset)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.shape.len()
+    }
+}
+
+#[inline]
+fn offset_in(shape: &Shape, queue: usize, message: u64) -> usize {
+    assert!(queue < shape.queues);
+    let slot = if shape.slots == 1 { 0 } else { (message % shape.slots as u64) as usize };
+    (queue * shape.slots + slot) * shape.stride() + shape.headroom
+}
+
+/// The other end's inbox, which this end knows only by its address.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RemoteInbox {
+    address: u64,
+    shape: Shape,
+}
+
+impl RemoteInbox {
+    pub fn new(layout: &Layout, address: u64) -> Self {
+        let [_, shape] = Shape::of(&layout.mirrored());
+        Self { address, shape }
+    }
+
+    pub fn address_of(&self, queue: usize, message: u64) -> u64 {
+        self.address.wrapping_add(offset_in(&self.shape, queue, message) as u64)
+    }
+}
+
+/// One thread's payloads.
+#[derive(Clone, Debug)]
+pub struct Buffers {
+    /// What this end sends, and where what it fetches lands.
+    pub outbox: Region,
+    /// Where the other end's messages land, and what it fetches.
+    pub inbox: Region,
+}
+
+impl Buffers {
+    /// The bytes that `layout` needs.
+    pub(super) fn len(layout: &Layout) -> usize {
+        Shape::of(layout).iter().map(Shape::len).sum()
+    }
+
+    /// Refuses a run whose buffers would push the machine into swapping or killing processes.
+    pub(super) fn check_room(bytes_per_thread: usize, threads: u32) -> Result<()> {
+        let needed = (bytes_per_thread as u64).saturating_mul(threads.into());
+        match available_memory() {
+            Some(available) if needed > available / 2 => Err(unsupported!(
+                "the buffers need {} MiB, more than half of the {} MiB available: \
+                 lower --size, --qps or --threads",
+                needed >> 20,
+                available >> 20
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Private buffers for each of `threads`.
+    pub(super) fn private(layout: &Layout, threads: u32) -> Result<Vec<Self>> {
+        Self::check_room(Self::len(layout), threads)?;
+        (0..threads)
+            .map(|_| Ok(Self::within(Mapping::new(Self::len(layout), None)?, 0, layout)))
+            .collect()
+    }
+
+    pub(super) fn within(mapping: Arc<Mapping>, offset: usize, layout: &Layout) -> Self {
+        assert!(offset + Self::len(layout) <= mapping.len);
+        let [outbox, inbox] = Shape::of(layout);
+        Self {
+            inbox: Region { mapping: mapping.clone(), offset: offset + outbox.len(), shape: inbox },
+            outbox: Region { mapping, offset, shape: outbox },
+        }
+    }
+}
+
+/// One payload.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot<'a> {
+    start: *mut u8,
+    len: usize,
+    region: std::marker::PhantomData<&'a Region>,
+}
+
+impl Slot<'_> {
+    /// Its size in bytes, which is never 0.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.len
+    }
+
+    pub(super) fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    /// Its last byte, read afresh each time.
+    #[inline]
+    pub fn stamp(self) -> u8 {
+        // SAFETY: the byte lies within the slot.
+        unsafe { self.start.add(self.len - 1).read_volatile() }
+    }
+
+    /// Sets its last byte.
+    #[inline]
+    pub fn set_stamp(self, stamp: u8) {
+        // SAFETY: the byte lies within the slot.
+        unsafe { self.start.add(self.len - 1).write_volatile(stamp) }
+    }
+
+    /// Its first eight bytes.
+    #[inline]
+    pub fn word(self) -> u64 {
+        // SAFETY: slots start on a cache line, and take up whole ones.
+        unsafe { self.start.cast::<u64>().read_volatile() }
+    }
+
+    /// Sets its first eight bytes.
+    #[inline]
+    pub fn set_word(self, word: u64) {
+        // SAFETY: slots start on a cache line, and take up whole ones.
+        unsafe { self.start.cast::<u64>().write_volatile(word) }
+    }
+
+    /// Copies bytes out, starting at `offset`.
+    pub fn read(self, offset: usize, into: &mut [u8]) {
+        assert!(offset + into.len() <= self.len);
+        // SAFETY: the range lies within the slot, which nothing borrows.
+        unsafe { ptr::copy_nonoverlapping(self.start.add(offset), into.as_mut_ptr(), into.len()) }
+    }
+
+    /// Copies bytes in, starting at `offset`.
+    pub fn write(self, offset: usize, bytes: &[u8]) {
+        assert!(offset + bytes.len() <= self.len);
+        // SAFETY: the range lies within the slot, which nothing borrows.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start.add(offset), bytes.len()) }
+    }
+
+    /// Makes it a copy of another slot of the same size.
+    #[inline]
+    pub(super) fn copy_from(self, source: Slot<'_>) {
+        // SAFETY: neither slot is shorter than what is copied.
+        unsafe { ptr::copy(source.start, self.start, self.len.min(source.len)) }
+    }
+
+    /// Sets every byte to zero.
+    pub fn clear(self) {
+        // SAFETY: the range is the slot.
+        unsafe { self.start.write_bytes(0, self.len) }
+    }
+}

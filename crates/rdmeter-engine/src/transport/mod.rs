@@ -1,0 +1,134 @@
+//! Ways to carry messages. Each gives [`Queues`], so that every workload is written once.
+
+mod layout;
+mod ledger;
+mod memory;
+mod rendezvous;
+pub mod shm;
+pub mod tcp;
+pub mod verbs;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cqwait::verbs::WorkCompletion;
+use cqwait::{Signals, Source};
+use rdmeter_record::{Job, Port};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use layout::{Flow, Layout, Role};
+pub use memory::{Buffers, Region, Slot};
+
+use crate::Result;
+
+/// One thread's connected queues, whose completions all arrive in one place.
+///
+/// What a request does is fixed by the [`Layout`]. Message number N of a queue leaves from slot N
+/// of that queue's outbox and lands in slot N of the other end's inbox, both counted round and round.
+pub trait Queues: Source<Completion = WorkCompletion> {
+    /// The payloads.
+    fn buffers(&self) -> &Buffers;
+
+    /// Posts a chain of `count` requests `times` over. Only `signals` complete, each time.
+    fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()>;
+
+    /// Makes room for one more arrival, in place of one that has been dealt with.
+    fn recycle(&mut self, _queue: usize) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What a completion means. It travels in `wr_id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    /// The queue that it belongs to.
+    pub queue: usize,
+    /// How many posted requests it retires, or 0 for the arrival of a message.
+    pub retires: u32,
+}
+
+impl Tag {
+    /// The arrival of a message on `queue`.
+    #[inline]
+    pub fn arrival(queue: usize) -> Self {
+        Self { queue, retires: 0 }
+    }
+
+    /// Reads a completion, or explains its failure.
+    #[inline]
+    pub fn of(completion: &WorkCompletion) -> io::Result<Self> {
+        if completion.status != 0 {
+            return Err(verbs::explain_status(completion));
+        }
+        Ok(Self { queue: (completion.wr_id >> 32) as usize, retires: completion.wr_id as u32 })
+    }
+
+    #[inline]
+    fn wr_id(self) -> u64 {
+        (self.queue as u64) << 32 | u64::from(self.retires)
+    }
+
+    /// The completion that a transport without a device reports.
+    #[inline]
+    pub(crate) fn completion(self) -> WorkCompletion {
+        WorkCompletion { wr_id: self.wr_id(), ..WorkCompletion::default() }
+    }
+}
+
+/// The addresses between which the two ends reach each other. Their ports mean nothing.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Route {
+    /// This end's.
+    pub here: SocketAddr,
+    /// The other end's.
+    pub there: SocketAddr,
+}
+
+/// What a transport is told in order to set up one end of a run.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// The cell.
+    pub job: Job,
+    /// Which end this is.
+    pub role: Role,
+    /// `None` if rdmeter started both ends itself.
+    pub route: Option<Route>,
+    /// Known to both ends alone, so that no stranger can take a data connection.
+    pub secret: [u8; 16],
+    /// The longest that a step of connecting may take.
+    pub timeout: Duration,
+    /// The port that this cell's earlier runs used, to spare choosing and probing again.
+    pub known_port: Option<Port>,
+}
+
+impl Setup {
+    /// The shape of this end's queues.
+    pub fn layout(&self) -> Layout {
+        Layout::new(&self.job, self.role)
+    }
+}
+
+/// Both ends' queues, once connected.
+pub struct Connected<Q> {
+    /// One for each thread.
+    pub queues: Vec<Q>,
+    /// The RDMA port, and its folder in sysfs.
+    pub port: Option<(Port, PathBuf)>,
+}
+
+/// One end of a transport, between being prepared and being connected.
+pub trait Transport: Sized {
+    /// What the other end needs in order to connect.
+    type Address: Serialize + DeserializeOwned;
+    /// What connecting gives.
+    type Queues: Queues + Send + 'static;
+
+    /// Prepares this end. The local end goes first, so the peer is shown its address.
+    fn prepare(setup: Setup, other: Option<&Self::Address>) -> Result<(Self, Self::Address)>;
+
+    /// Connects. Both ends do so at the same time.
+    fn connect(self, other: Self::Address) -> Result<Connected<Self::Queues>>;
+}

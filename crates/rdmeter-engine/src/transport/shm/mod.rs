@@ -1,0 +1,120 @@
+//! Queues in memory that two processes share, with one-shot arming and an eventfd to wake a sleeper.
+//!
+//! There is no device, so the target's process carries out each request when it polls. A request
+//! completes when the target has done so, as on a reliable connection.
+
+mod queues;
+mod ring;
+
+use std::io::{IoSlice, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+
+pub use queues::ShmQueues;
+
+use super::{Buffers, Connected, Role, Setup, Transport, rendezvous};
+use crate::Result;
+use crate::error::{Context, failed};
+
+/// A thread's memory, then the eventfds that wake its local end and its peer.
+type Shared = [OwnedFd; 3];
+
+/// One end, before it is connected.
+pub struct Shm {
+    setup: Setup,
+    listener: Option<UnixListener>,
+}
+
+impl Transport for Shm {
+    /// The abstract socket on which the peer hands out the descriptors.
+    type Address = Option<String>;
+    type Queues = ShmQueues;
+
+    fn prepare(setup: Setup, _: Option<&Option<String>>) -> Result<(Self, Option<String>)> {
+        Buffers::check_room(ShmQueues::shared_len(&setup.layout()), setup.job.threads())?;
+        if setup.role == Role::Local {
+            return Ok((Self { setup, listener: None }, None));
+        }
+        let name = hex::encode(crate::host::random::<8>()?);
+        let listener = UnixListener::bind_addr(&socket_address(&name)?);
+        let listener = Some(listener.context("cannot offer the shared memory")?);
+        Ok((Self { setup, listener }, Some(name)))
+    }
+
+    fn connect(self, name: Option<String>) -> Result<Connected<ShmQueues>> {
+        let (setup, layout) = (&self.setup, self.setup.layout());
+        let connection = match &self.listener {
+            Some(listener) => UnixStream::from(rendezvous::accept(listener, setup)?),
+            None => call(name.as_deref().unwrap_or_default(), setup)?,
+        };
+        let end = |_| {
+            let shared = match setup.role {
+                Role::Peer => create(ShmQueues::shared_len(&layout))
+                    .and_then(|shared| give(&connection, shared)),
+                Role::Local => take(&connection),
+            };
+            ShmQueues::new(
+                shared.context("cannot share memory with the other end")?,
+                &layout,
+                setup.role,
+            )
+        };
+        Ok(Connected {
+            queues: (0..setup.job.threads()).map(end).collect::<Result<_>>()?,
+            port: None,
+        })
+    }
+}
+
+fn socket_address(name: &str) -> std::io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("rdmeter-shm-{name}"))
+}
+
+fn call(name: &str, setup: &Setup) -> Result<UnixStream> {
+    let mut connection = UnixStream::connect_addr(&socket_address(name)?).map_err(|cause| {
+        failed!(
+            "cannot reach the peer's shared memory: {cause}; both ends need one network namespace"
+        )
+    })?;
+    connection.set_read_timeout(Some(setup.timeout))?;
+    connection.write_all(&setup.secret)?;
+    Ok(connection)
+}
+
+fn create(len: usize) -> rustix::io::Result<Shared> {
+    let memory = memfd_create("rdmeter-shm", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    ftruncate(&memory, len as u64)?;
+    // Otherwise one end could crash the other by shrinking it.
+    fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+    Ok([memory, bell()?, bell()?])
+}
+
+fn give(connection: &UnixStream, shared: Shared) -> rustix::io::Result<Shared> {
+    let descriptors = shared.each_ref().map(AsFd::as_fd);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(connection, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(shared)
+}
+
+fn take(connection: &UnixStream) -> rustix::io::Result<Shared> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(connection, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let descriptors: Vec<OwnedFd> = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+        _ => Vec::new(),
+    };
+    descriptors.try_into().map_err(|_| rustix::io::Errno::BADMSG)
+}

@@ -1,0 +1,300 @@
+//! Connecting queue pairs through rdma_cm. The peer listens, and the local end calls once for each.
+
+use std::ffi::{CStr, c_int};
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdma_mummy_sys::{rdma_cm_event_type::*, *};
+use rdmeter_record::QpType;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::addr::SocketAddrArg;
+
+use super::connect::{
+    ACK_TIMEOUT, Connection, Destination, Path, RETRIES, RNR_RETRIES, RNR_TIMER, UNREACHABLE,
+};
+use super::handle::{Handle, Zeroed, check};
+use crate::Result;
+use crate::error::{Context, failed};
+
+// A macro and an anonymous enum in rdma_cma.h, so the bindings lack them.
+const DATAGRAM_QKEY: u32 = 0x0123_4567;
+const OPTION_ID: c_int = 0;
+const OPTION_TOS: c_int = 0;
+const OPTION_ACK_TIMEOUT: c_int = 3;
+
+/// An rdma_cm identifier. Drop its queue pair first.
+pub struct Id {
+    id: Handle<rdma_cm_id>,
+    _channel: Arc<Handle<rdma_event_channel>>,
+}
+
+impl Id {
+    /// Not every kernel and fabric has every option.
+    fn set(&self, option: c_int, mut value: u8) -> Result<()> {
+        // SAFETY: the identifier is alive, and both options take one byte.
+        let code = unsafe {
+            rdma_set_option(self.id.ptr(), OPTION_ID, option, (&raw mut value).cast(), 1)
+        };
+        check(code, "rdma_set_option")
+    }
+}
+
+/// An event, acknowledged on drop.
+struct Event(NonNull<rdma_cm_event>);
+
+impl Event {
+    fn get(&self) -> &rdma_cm_event {
+        // SAFETY: it is valid until acknowledged.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The caller's queue pair number, if its request shows the run's secret.
+    fn caller(&self, secret: &[u8; 16]) -> Option<u32> {
+        // SAFETY: both forms of the parameter start with the private data and its length.
+        let greeting = unsafe {
+            let rdma_conn_param { private_data, private_data_len, .. } = self.get().param.conn;
+            (usize::from(private_data_len) >= size_of::<Greeting>())
+                .then(|| *private_data.cast::<Greeting>())?
+        };
+        (greeting.secret == *secret).then(|| u32::from_be_bytes(greeting.qp_number))
+    }
+}
+
+/// The private data of a request.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Greeting {
+    secret: [u8; 16],
+    qp_number: [u8; 4],
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: it has not been acknowledged yet.
+        unsafe { rdma_ack_cm_event(self.0.as_ptr()) };
+    }
+}
+
+/// One end's use of rdma_cm.
+pub struct Cm {
+    listener: Option<Id>,
+    channel: Arc<Handle<rdma_event_channel>>,
+    kind: QpType,
+    here: SocketAddr,
+    secret: [u8; 16],
+    timeout: Duration,
+    /// Connections that were accepted, and that the caller has yet to confirm.
+    unconfirmed: u32,
+}
+
+impl Cm {
+    pub fn new(
+        kind: QpType,
+        here: SocketAddr,
+        secret: [u8; 16],
+        timeout: Duration,
+    ) -> Result<Self> {
+        unsafe extern "C" fn destroy(channel: *mut rdma_event_channel) -> c_int {
+            // SAFETY: its handle calls this once, after every identifier is gone.
+            unsafe { rdma_destroy_event_channel(channel) };
+            0
+        }
+        // SAFETY: `destroy` is the way to be rid of a channel.
+        let channel = unsafe { Handle::new(rdma_create_event_channel(), destroy) };
+        let channel =
+            Arc::new(channel.context("rdma_cm is not available (run 'modprobe rdma_ucm')")?);
+        Ok(Self { listener: None, channel, kind, here, secret, timeout, unconfirmed: 0 })
+    }
+
+    /// Listens on a free port, and returns the address.
+    pub fn listen(&mut self) -> Result<SocketAddr> {
+        let listener = self.new_id()?;
+        let (id, mut address) = (listener.id.ptr(), self.here);
+        // SAFETY: the identifier is alive, and the address is only read.
+        unsafe {
+            check(
+                rdma_bind_addr(id, address.as_any().as_ptr().cast_mut().cast()),
+                "rdma_bind_addr",
+            )?;
+            check(rdma_listen(id, 16), "rdma_listen")?;
+            // The port has the same place in both families.
+            address.set_port(u16::from_be((*id).route.addr.src_addr_union.src_sin.sin_port));
+        }
+        self.listener = Some(listener);
+        Ok(address)
+    }
+
+    /// Makes the next connection: the peer accepts it, and the local end calls `there`.
+    pub fn connect(
+        &mut self,
+        there: SocketAddr,
+        path: &Path,
+        pd: &Handle<ibv_pd>,
+        mut attributes: ibv_qp_init_attr,
+    ) -> Result<Connection> {
+        let (id, caller) = match self.listener {
+            Some(_) => self.next_request().map(|(id, caller)| (id, Some(caller)))?,
+            None => (self.resolve(there, path)?, None),
+        };
+        // An older kernel has no such option, and keeps its own value.
+        let _ = id.set(OPTION_ACK_TIMEOUT, ACK_TIMEOUT);
+        let raw = id.id.ptr();
+        // SAFETY: the identifier is alive, and its queue pair is an ordinary one.
+        let qp = unsafe {
+            if rdma_create_qp(raw, pd.ptr(), &mut attributes) != 0 {
+                return Err(super::explain_creation(
+                    "rdma_create_qp",
+                    &std::io::Error::last_os_error(),
+                ));
+            }
+            Handle::new((*raw).qp, ibv_destroy_qp)?
+        };
+        let mut connection = Connection { qp, id: Some(id), destination: None };
+        let greeting =
+            Greeting { secret: self.secret, qp_number: connection.number().to_be_bytes() };
+        let mut parameters = rdma_conn_param {
+            private_data: (&raw const greeting).cast(),
+            private_data_len: size_of::<Greeting>() as u8,
+            responder_resources: path.fetches_answered,
+            initiator_depth: path.fetches_started,
+            retry_count: RETRIES,
+            rnr_retry_count: RNR_RETRIES,
+            ..Zeroed::zeroed()
+        };
+        let destination = if let Some(number) = caller {
+            // SAFETY: the identifier is alive, and the parameters outlive the call.
+            check(unsafe { rdma_accept(raw, &mut parameters) }, "rdma_accept")?;
+            // Nothing confirms a datagram service to the end that offers it.
+            self.unconfirmed += u32::from(self.kind != QpType::Ud);
+            Destination { address: path.address, number, qkey: DATAGRAM_QKEY }
+        } else {
+            // SAFETY: as above.
+            check(unsafe { rdma_connect(raw, &mut parameters) }, "rdma_connect")?;
+            let event = self.expect(RDMA_CM_EVENT_ESTABLISHED)?;
+            // SAFETY: any bits are valid for this form, and it is used only for datagrams.
+            let answer = unsafe { event.get().param.ud };
+            Destination { address: answer.ah_attr, number: answer.qp_num, qkey: answer.qkey }
+        };
+        if self.kind == QpType::Ud {
+            connection.destination = Some(destination);
+        } else {
+            // rdma_cm leaves this at 655 ms. iWARP has no such timer, and refuses.
+            let mut attr = ibv_qp_attr { min_rnr_timer: RNR_TIMER, ..Zeroed::zeroed() };
+            let mask = ibv_qp_attr_mask::IBV_QP_MIN_RNR_TIMER;
+            // SAFETY: the queue pair is alive.
+            unsafe { ibv_modify_qp(connection.qp.ptr(), &mut attr, mask.0 as c_int) };
+        }
+        Ok(connection)
+    }
+
+    /// Waits until every connection can carry traffic.
+    pub fn finish(&mut self) -> Result<()> {
+        while self.unconfirmed > 0 {
+            self.expect(RDMA_CM_EVENT_ESTABLISHED)?;
+            self.unconfirmed -= 1;
+        }
+        Ok(())
+    }
+
+    fn new_id(&self) -> Result<Id> {
+        let space = if self.kind == QpType::Ud {
+            rdma_port_space::RDMA_PS_UDP
+        } else {
+            rdma_port_space::RDMA_PS_TCP
+        };
+        let mut id = ptr::null_mut();
+        // SAFETY: the channel is alive, and the call only writes its result.
+        check(
+            unsafe { rdma_create_id(self.channel.ptr(), &mut id, ptr::null_mut(), space) },
+            "rdma_create_id",
+        )?;
+        self.own(id)
+    }
+
+    fn own(&self, id: *mut rdma_cm_id) -> Result<Id> {
+        // SAFETY: it is new, and is destroyed by `rdma_destroy_id`.
+        Ok(Id { id: unsafe { Handle::new(id, rdma_destroy_id) }?, _channel: self.channel.clone() })
+    }
+
+    fn resolve(&mut self, mut there: SocketAddr, path: &Path) -> Result<Id> {
+        if let (SocketAddr::V6(there), SocketAddr::V6(here)) = (&mut there, self.here) {
+            there.set_scope_id(here.scope_id());
+        }
+        let id = self.new_id()?;
+        if path.address.grh.traffic_class != 0 {
+            id.set(OPTION_TOS, path.address.grh.traffic_class)?;
+        }
+        let (from, to) = (self.here.as_any(), there.as_any());
+        let millis = self.timeout.as_millis().min(60_000) as c_int;
+        // SAFETY: the identifier is alive, and the addresses are only read.
+        let code = unsafe {
+            rdma_resolve_addr(
+                id.id.ptr(),
+                from.as_ptr().cast_mut().cast(),
+                to.as_ptr().cast_mut().cast(),
+                millis,
+            )
+        };
+        check(code, "rdma_resolve_addr")?;
+        self.expect(RDMA_CM_EVENT_ADDR_RESOLVED)?;
+        // SAFETY: the identifier is alive.
+        check(unsafe { rdma_resolve_route(id.id.ptr(), millis) }, "rdma_resolve_route")?;
+        self.expect(RDMA_CM_EVENT_ROUTE_RESOLVED)?;
+        Ok(id)
+    }
+
+    /// The next request that shows the run's secret. Destroying any other rejects it.
+    fn next_request(&mut self) -> Result<(Id, u32)> {
+        let deadline = Instant::now() + self.timeout;
+        while Instant::now() < deadline {
+            let event = self.expect(RDMA_CM_EVENT_CONNECT_REQUEST)?;
+            let (id, caller) = (event.get().id, event.caller(&self.secret));
+            // Destroying an identifier waits for its events to be acknowledged.
+            drop(event);
+            let id = self.own(id)?;
+            if let Some(caller) = caller {
+                return Ok((id, caller));
+            }
+        }
+        Err(failed!("only strangers called through rdma_cm; {UNREACHABLE}"))
+    }
+
+    fn expect(&mut self, wanted: rdma_cm_event_type::Type) -> Result<Event> {
+        let name = |kind| {
+            // SAFETY: it returns a static string for any value.
+            unsafe { CStr::from_ptr(rdma_event_str(kind)) }.to_string_lossy()
+        };
+        loop {
+            // SAFETY: the channel is alive.
+            let channel = unsafe { BorrowedFd::borrow_raw((*self.channel.ptr()).fd) };
+            let timeout = self.timeout.try_into().ok();
+            if poll(&mut [PollFd::new(&channel, PollFlags::IN)], timeout.as_ref())
+                .context("poll failed")?
+                == 0
+            {
+                return Err(failed!("{} never came; {UNREACHABLE}", name(wanted)));
+            }
+            let mut event = ptr::null_mut();
+            // SAFETY: the channel is alive, and the call only writes its result.
+            check(
+                unsafe { rdma_get_cm_event(self.channel.ptr(), &mut event) },
+                "rdma_get_cm_event",
+            )?;
+            let event = Event(NonNull::new(event).ok_or_else(|| failed!("rdma_cm gave no event"))?);
+            match event.get().event {
+                kind if kind == wanted => return Ok(event),
+                RDMA_CM_EVENT_ESTABLISHED if self.unconfirmed > 0 => self.unconfirmed -= 1,
+                kind => {
+                    let status = event.get().status;
+                    return Err(failed!(
+                        "rdma_cm reported {} (status {status}); {UNREACHABLE}",
+                        name(kind)
+                    ));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Connecting queue pairs by hand, with addresses that came over the control channel.
+
+use std::ffi::c_int;
+
+use rdma_mummy_sys::{ibv_qp_attr_mask as Mask, *};
+use rdmeter_record::{QpType, VerbsOptions};
+
+use super::Address;
+use super::choose::Protocol;
+use super::handle::{Handle, Zeroed, cause};
+use crate::Result;
+use crate::error::failed;
+
+/// Any value with the top bit clear would do.
+const QKEY: u32 = 0x7264_6d74;
+/// 4.096 µs × 2^14 = 67 ms without an acknowledgement, then a retry.
+pub const ACK_TIMEOUT: u8 = 14;
+/// On Soft-RoCE, 7 retries for ever.
+pub const RETRIES: u8 = 6;
+/// For ever: a receiver that has fallen behind slows the sender, and the run's timeout still holds.
+pub const RNR_RETRIES: u8 = 7;
+/// The code for 0.64 ms between those retries.
+pub const RNR_TIMER: u8 = 12;
+const HOP_LIMIT: u8 = 64;
+
+/// A connected queue pair.
+pub struct Connection {
+    pub qp: Handle<ibv_qp>,
+    /// Kept alive, and dropped after the queue pair, if rdma_cm made the connection.
+    pub id: Option<super::cm::Id>,
+    pub destination: Option<Destination>,
+}
+
+/// Where a datagram queue pair sends to.
+#[derive(Clone, Copy)]
+pub struct Destination {
+    pub address: ibv_ah_attr,
+    pub number: u32,
+    pub qkey: u32,
+}
+
+impl Connection {
+    pub fn number(&self) -> u32 {
+        // SAFETY: the queue pair is alive.
+        unsafe { (*self.qp.ptr()).qp_num }
+    }
+
+    /// The MTU that rdma_cm chose, if the queue pair has one.
+    pub fn mtu(&self) -> Option<u32> {
+        let (mut attr, mut init) = (ibv_qp_attr::zeroed(), Zeroed::zeroed());
+        // SAFETY: the queue pair is alive, and the call only writes its results.
+        let code = unsafe {
+            ibv_query_qp(self.qp.ptr(), &mut attr, Mask::IBV_QP_PATH_MTU.0 as c_int, &mut init)
+        };
+        (code == 0
+            && self.id.is_some()
+            && self.destination.is_none()
+            && (1..=5).contains(&attr.path_mtu))
+        .then(|| 128 << attr.path_mtu)
+    }
+}
+
+/// The way from one port to the other.
+pub struct Path {
+    pub address: ibv_ah_attr,
+    pub mtu: u32,
+    pub pkey_index: u16,
+    /// What the other end may do to this end's memory.
+    pub access: ibv_access_flags,
+    pub fetches_started: u8,
+    pub fetches_answered: u8,
+}
+
+pub fn address_of(
+    here: &Address,
+    there: &Address,
+    port: u8,
+    options: &VerbsOptions,
+) -> ibv_ah_attr {
+    let subnet = |end: &Address| end.gid.value.to_bits() >> 64;
+    // InfiniBand needs only the LID within a subnet. The traffic class travels in the GRH.
+    let global = here.gid.protocol != Protocol::InfiniBand
+        || here.needs_grh
+        || there.needs_grh
+        || subnet(here) != subnet(there)
+        || options.traffic_class.is_some();
+    let mut address = ibv_ah_attr {
+        dlid: there.lid,
+        sl: options.service_level.unwrap_or(0),
+        port_num: port,
+        is_global: global.into(),
+        ..Zeroed::zeroed()
+    };
+    if global {
+        address.grh = ibv_global_route {
+            dgid: ibv_gid { raw: there.gid.value.octets() },
+            flow_label: 0,
+            sgid_index: here.gid.index,
+            hop_limit: HOP_LIMIT,
+            traffic_class: options.traffic_class.unwrap_or(0),
+        };
+    }
+    address
+}
+
+impl Path {
+    /// Takes a new queue pair through INIT and RTR to RTS. The attributes that each step needs for
+    /// each type are listed in `ibv_modify_qp(3)`.
+    pub fn connect(
+        &self,
+        qp: Handle<ibv_qp>,
+        kind: QpType,
+        their_number: u32,
+    ) -> Result<Connection> {
+        let mut attr = ibv_qp_attr {
+            pkey_index: self.pkey_index,
+            port_num: self.address.port_num,
+            qkey: QKEY,
+            qp_access_flags: self.access.0,
+            ah_attr: self.address,
+            path_mtu: self.mtu.ilog2() - 7,
+            dest_qp_num: their_number,
+            max_dest_rd_atomic: self.fetches_answered,
+            max_rd_atomic: self.fetches_started,
+            min_rnr_timer: RNR_TIMER,
+            timeout: ACK_TIMEOUT,
+            retry_cnt: RETRIES,
+            rnr_retry: RNR_RETRIES,
+            ..Zeroed::zeroed()
+        };
+        let none = Mask(0);
+        let connected =
+            Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        let (init, receive, send) = match kind {
+            QpType::Ud => (Mask::IBV_QP_QKEY, none, none),
+            QpType::Uc => (Mask::IBV_QP_ACCESS_FLAGS, connected, none),
+            QpType::Rc => (
+                Mask::IBV_QP_ACCESS_FLAGS,
+                connected | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
+                Mask::IBV_QP_TIMEOUT
+                    | Mask::IBV_QP_RETRY_CNT
+                    | Mask::IBV_QP_RNR_RETRY
+                    | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+            ),
+        };
+        for (state, name, mask) in [
+            (
+                ibv_qp_state::IBV_QPS_INIT,
+                "INIT",
+                init | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT,
+            ),
+            (ibv_qp_state::IBV_QPS_RTR, "RTR", receive),
+            (ibv_qp_state::IBV_QPS_RTS, "RTS", send | Mask::IBV_QP_SQ_PSN),
+        ] {
+            attr.qp_state = state;
+            // SAFETY: the queue pair is alive.
+            let code = unsafe {
+                ibv_modify_qp(qp.ptr(), &mut attr, (mask | Mask::IBV_QP_STATE).0 as c_int)
+            };
+            if code != 0 {
+                let cause = cause(code);
+                // On RoCE this step looks up the other end's hardware address.
+                let remedy = if name == "RTR" { UNREACHABLE } else { "check the kernel log" };
+                return Err(failed!("ibv_modify_qp to {name} failed: {cause}; {remedy}"));
+            }
+        }
+        let destination = Destination { address: self.address, number: their_number, qkey: QKEY };
+        Ok(Connection { qp, id: None, destination: (kind == QpType::Ud).then_some(destination) })
+    }
+}
+
+pub const UNREACHABLE: &str =
+    "check that the two ports reach each other, or name others with --device and --peer-device";

@@ -1,0 +1,356 @@
+//! Finding and opening devices, and asking what they have.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io;
+use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
+
+use rdma_mummy_sys::*;
+
+use super::choose::{Gid, PortInfo, Protocol};
+use super::handle::{Handle, Zeroed, check};
+use crate::error::{Context, failed};
+use crate::host::read_line;
+use crate::{Error, Result};
+
+// These three are macros or anonymous enums in verbs.h, so the bindings lack them.
+const LINK_LAYER_ETHERNET: u8 = 2;
+const GRH_REQUIRED: u8 = 1;
+const IWARP: ibv_transport_type::Type = ibv_transport_type::IBV_TRANSPORT_IWARP;
+
+/// An open device.
+pub struct Device {
+    pub name: String,
+    pub sysfs: PathBuf,
+    pub limits: Limits,
+    pub firmware: Option<String>,
+    pub is_iwarp: bool,
+    ports: u8,
+    context: Handle<ibv_context>,
+}
+
+/// The most that a device can do.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub queue_pairs: u32,
+    pub queue_depth: u32,
+    pub completions: u32,
+    /// Reads and atomics in flight that it can start, and that it can answer.
+    pub fetches_started: u8,
+    pub fetches_answered: u8,
+    pub atomics: bool,
+}
+
+/// Why this machine cannot do RDMA, if it cannot.
+pub fn missing_device() -> Option<String> {
+    with_list(|_| Ok(())).err().map(|reason| reason.to_string())
+}
+
+/// Calls `visit` with the devices, of which there is at least one.
+fn with_list<T>(visit: impl FnOnce(&[*mut ibv_device]) -> Result<T>) -> Result<T> {
+    let mut count = 0;
+    // SAFETY: it only writes the count.
+    let list = unsafe { ibv_get_device_list(&mut count) };
+    if list.is_null() {
+        return Err(explain_no_list(io::Error::last_os_error()));
+    }
+    // SAFETY: the list has that many entries until it is freed.
+    let result = match unsafe { std::slice::from_raw_parts(list, count as usize) } {
+        [] => Err(explain_empty_list(Path::new("/sys/class/infiniband"))),
+        devices => visit(devices),
+    };
+    // SAFETY: devices that were opened stay valid without the list.
+    unsafe { ibv_free_device_list(list) };
+    result
+}
+
+fn explain_no_list(cause: io::Error) -> Error {
+    match cause.raw_os_error() {
+        // The loader's answer when it found no library.
+        Some(libc::EOPNOTSUPP) => failed!(
+            "libibverbs is not installed: install rdma-core (on Debian, libibverbs1 and ibverbs-providers)"
+        ),
+        Some(libc::ENOSYS) => failed!(
+            "the kernel has no RDMA support loaded: run 'modprobe ib_uverbs' and load the adapter's driver"
+        ),
+        _ => failed!("cannot list the RDMA devices: {cause}"),
+    }
+}
+
+fn explain_empty_list(class: &Path) -> Error {
+    match std::fs::read_dir(class).into_iter().flatten().flatten().next() {
+        Some(device) => failed!(
+            "the kernel has {}, but libibverbs cannot use it: install its provider (on Debian, \
+             ibverbs-providers), and in a container pass /dev/infiniband through",
+            device.file_name().display()
+        ),
+        None => failed!(
+            "there is no RDMA device: load the adapter's driver, or make a Soft-RoCE one with \
+             'rdma link add rxe0 type rxe netdev eth0'"
+        ),
+    }
+}
+
+fn text(bytes: &[c_char]) -> String {
+    let bytes: Vec<u8> = bytes.iter().map(|&byte| byte.to_ne_bytes()[0]).collect();
+    CStr::from_bytes_until_nul(&bytes).map_or(String::new(), |text| text.to_string_lossy().into())
+}
+
+impl Device {
+    /// The device of that name, or every one that opens.
+    pub fn open_all(name: Option<&str>) -> Result<Vec<Self>> {
+        with_list(|devices| {
+            // SAFETY: the list keeps its devices alive.
+            let name_of = |device: *mut ibv_device| text(unsafe { &(*device).name });
+            let (mut opened, mut failure) = (Vec::new(), None);
+            for &device in
+                devices.iter().filter(|&&device| name.is_none_or(|name| name == name_of(device)))
+            {
+                // SAFETY: the device is alive, and a context is closed by `ibv_close_device`.
+                let context = unsafe { Handle::new(ibv_open_device(device), ibv_close_device) };
+                let step = format!(
+                    "cannot open {} (check the permissions of /dev/infiniband)",
+                    name_of(device)
+                );
+                match context.context(step).and_then(Self::new) {
+                    Ok(device) => opened.push(device),
+                    Err(error) => failure = failure.or(Some(error)),
+                }
+            }
+            if !opened.is_empty() {
+                return Ok(opened);
+            }
+            let names: Vec<_> = devices.iter().map(|&device| name_of(device)).collect();
+            let name = name.unwrap_or_default();
+            Err(failure.unwrap_or_else(|| {
+                failed!("there is no device {name}: choose among {}", names.join(", "))
+            }))
+        })
+    }
+
+    /// rdma_cm opens each device itself, and its connections work only with objects made on that.
+    pub fn as_opened_by_cm(&self) -> Result<Self> {
+        unsafe extern "C" fn leave_open(_: *mut ibv_context) -> c_int {
+            0
+        }
+        let mut count = 0;
+        // SAFETY: it only writes the count. The list is never freed, which keeps its contexts open.
+        let list = unsafe { rdma_get_devices(&mut count) };
+        if list.is_null() {
+            let cause = io::Error::last_os_error();
+            return Err(failed!(
+                "rdma_cm is not available: {cause}; install librdmacm and run 'modprobe rdma_ucm'"
+            ));
+        }
+        // SAFETY: the list has that many open contexts, which librdmacm owns.
+        let context = unsafe {
+            let contexts = std::slice::from_raw_parts(list, count as usize);
+            let found =
+                contexts.iter().find(|&&context| text(&(*(*context).device).name) == self.name);
+            Handle::new(
+                *found.ok_or_else(|| failed!("rdma_cm does not know {}", self.name))?,
+                leave_open,
+            )
+        };
+        Self::new(context?)
+    }
+
+    fn new(context: Handle<ibv_context>) -> Result<Self> {
+        let mut attr = ibv_device_attr::zeroed();
+        // SAFETY: the context is open, and keeps its device alive.
+        let device = unsafe {
+            check(ibv_query_device(context.ptr(), &mut attr), "ibv_query_device")?;
+            &*(*context.ptr()).device
+        };
+        let limits = Limits {
+            queue_pairs: attr.max_qp.max(0) as u32,
+            queue_depth: attr.max_qp_wr.max(0) as u32,
+            completions: attr.max_cqe.max(0) as u32,
+            fetches_started: attr.max_qp_init_rd_atom.clamp(0, 128) as u8,
+            fetches_answered: attr.max_qp_rd_atom.clamp(0, 128) as u8,
+            atomics: attr.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
+        };
+        Ok(Self {
+            name: text(&device.name),
+            sysfs: text(&device.ibdev_path).into(),
+            limits,
+            firmware: Some(text(&attr.fw_ver))
+                .filter(|version| !version.is_empty() && version != "0.0.0"),
+            is_iwarp: device.transport_type == IWARP,
+            ports: attr.phys_port_cnt,
+            context,
+        })
+    }
+
+    pub fn context(&self) -> *mut ibv_context {
+        self.context.ptr()
+    }
+
+    /// The kernel driver of the adapter behind it. Soft-RoCE has none.
+    pub fn driver(&self) -> Option<String> {
+        let link = std::fs::read_link(self.sysfs.join("device/driver")).ok()?;
+        Some(link.file_name()?.to_string_lossy().into()).filter(|_| !self.is_software())
+    }
+
+    /// rxe and siw name the interface that they run on in `parent`, and a stand-in says so itself.
+    pub fn is_software(&self) -> bool {
+        let description = read_line(self.sysfs.join("node_desc")).unwrap_or_default();
+        self.sysfs.join("parent").exists()
+            || description == "rxe"
+            || description.starts_with("Software iWARP")
+            || self.firmware.as_deref().is_some_and(|firmware| firmware.starts_with("stand-in"))
+    }
+
+    pub fn ports(&self) -> Result<Vec<PortInfo>> {
+        let mut ports = Vec::new();
+        let mut table_len = 0;
+        for number in 1..=self.ports {
+            let mut attr = ibv_port_attr::zeroed();
+            // SAFETY: the context is open.
+            check(unsafe { ibv_query_port(self.context(), number, &mut attr) }, "ibv_query_port")?;
+            table_len += attr.gid_tbl_len.max(0) as usize;
+            ports.push((number, attr));
+        }
+        let table = self.gid_table(table_len);
+        let describe = |(number, attr): (u8, ibv_port_attr)| {
+            let entries = match &table {
+                Some(table) => table
+                    .iter()
+                    .filter(|entry| entry.port_num == u32::from(number))
+                    .copied()
+                    .collect(),
+                None => self.gids_one_by_one(number, attr.gid_tbl_len),
+            };
+            PortInfo {
+                device: self.name.clone(),
+                number,
+                software: self.is_software(),
+                state: state_name(attr.state),
+                lid: attr.lid,
+                needs_grh: attr.flags & GRH_REQUIRED != 0,
+                mtu: 128 << attr.active_mtu.clamp(1, 5),
+                largest_message: attr.max_msg_sz,
+                bits_per_s: data_rate(&attr),
+                gids: entries.iter().filter_map(|entry| self.gid(entry, attr.link_layer)).collect(),
+            }
+        };
+        Ok(ports.into_iter().map(describe).collect())
+    }
+
+    fn gid(&self, entry: &ibv_gid_entry, link_layer: u8) -> Option<Gid> {
+        let protocol = match (link_layer, entry.gid_type) {
+            _ if self.is_iwarp => Protocol::IWarp,
+            (LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V2) => Protocol::RoceV2,
+            (LINK_LAYER_ETHERNET, _) => Protocol::RoceV1,
+            _ => Protocol::InfiniBand,
+        };
+        // SAFETY: both forms of the union are plain bytes.
+        let value = Ipv6Addr::from(unsafe { entry.gid.raw });
+        // An address handle has one byte for the index. An empty InfiniBand entry keeps its prefix.
+        let index = u8::try_from(entry.gid_index).ok()?;
+        let empty = value.is_unspecified()
+            || protocol == Protocol::InfiniBand && value.to_bits() as u64 == 0;
+        (!empty).then_some(Gid { index, value, protocol, interface_index: entry.ndev_ifindex })
+    }
+
+    fn gid_table(&self, len: usize) -> Option<Vec<ibv_gid_entry>> {
+        let mut table = vec![ibv_gid_entry::zeroed(); len];
+        // SAFETY: the context is open, and the table has room for `len` entries.
+        let found = unsafe { ibv_query_gid_table(self.context(), table.as_mut_ptr(), len, 0) };
+        table.truncate(usize::try_from(found).ok()?);
+        Some(table)
+    }
+
+    /// For a libibverbs older than version 32, which has no call for the whole table.
+    fn gids_one_by_one(&self, port: u8, len: c_int) -> Vec<ibv_gid_entry> {
+        let entry = |index: c_int| {
+            let mut entry = ibv_gid_entry { gid_index: index as u32, ..Zeroed::zeroed() };
+            let mut kind = IBV_GID_TYPE_SYSFS_IB_ROCE_V1;
+            // SAFETY: the context is open, and the calls only write their results.
+            let found = unsafe {
+                ibv_query_gid_type(self.context(), port, index as u32, &mut kind);
+                ibv_query_gid(self.context(), port, index, &mut entry.gid) == 0
+            };
+            if kind == IBV_GID_TYPE_SYSFS_ROCE_V2 {
+                entry.gid_type = IBV_GID_TYPE_ROCE_V2;
+            }
+            found.then_some(entry)
+        };
+        (0..len.min(256)).filter_map(entry).collect()
+    }
+
+    /// Where the port's partition table has `pkey`, whatever the membership bit.
+    pub fn pkey_index(&self, port: u8, pkey: u16) -> Option<u16> {
+        let entry = |index: u16| {
+            let mut found = 0;
+            // SAFETY: the context is open, and the call only writes its result.
+            let code = unsafe { ibv_query_pkey(self.context(), port, index.into(), &mut found) };
+            (code == 0).then(|| (index, u16::from_be(found)))
+        };
+        let mut table = (0..1024).map_while(entry);
+        table.find(|(_, found)| found & 0x7fff == pkey & 0x7fff).map(|(index, _)| index)
+    }
+}
+
+fn state_name(state: ibv_port_state::Type) -> &'static str {
+    match state {
+        ibv_port_state::IBV_PORT_ACTIVE | ibv_port_state::IBV_PORT_ACTIVE_DEFER => PortInfo::ACTIVE,
+        ibv_port_state::IBV_PORT_INIT | ibv_port_state::IBV_PORT_ARMED => {
+            "waiting for a subnet manager"
+        }
+        _ => "down",
+    }
+}
+
+/// Bits of data in a second, after line coding. The codes are those of `ibv_devinfo`.
+fn data_rate(attr: &ibv_port_attr) -> Option<f64> {
+    let lanes = match attr.active_width {
+        1 => 1.0,
+        16 => 2.0,
+        2 => 4.0,
+        4 => 8.0,
+        8 => 12.0,
+        _ => return None,
+    };
+    // Ethernet speeds are data rates already, and are reported as the InfiniBand ones of that name.
+    let eight_in_ten = if attr.link_layer == LINK_LAYER_ETHERNET { 1.0 } else { 0.8 };
+    let speed =
+        if attr.active_speed_ex != 0 { attr.active_speed_ex } else { attr.active_speed.into() };
+    let gbit_per_lane = match speed {
+        1 => 2.5 * eight_in_ten,
+        2 => 5.0 * eight_in_ten,
+        4 => 10.0 * eight_in_ten,
+        8 => 10.0,
+        16 => 14.0625 * 64.0 / 66.0,
+        32 => 25.0,
+        64 => 50.0,
+        128 => 100.0,
+        256 => 200.0,
+        _ => return None,
+    };
+    Some(lanes * gbit_per_lane * 1e9)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_data_rate_allows_for_line_coding() {
+        let rate = |link_layer, active_width, active_speed| {
+            data_rate(&ibv_port_attr { link_layer, active_width, active_speed, ..Zeroed::zeroed() })
+        };
+        assert_eq!(rate(1, 2, 4), Some(32e9), "4x QDR InfiniBand");
+        assert_eq!(rate(2, 2, 4), Some(40e9), "40 Gbit/s Ethernet");
+        assert_eq!(rate(1, 2, 64), Some(200e9), "4x HDR");
+        assert_eq!(rate(1, 0, 64), None);
+    }
+
+    #[test]
+    fn a_device_that_only_the_kernel_has_points_at_the_provider() {
+        let class = tempfile::tempdir().unwrap();
+        assert!(explain_empty_list(class.path()).to_string().contains("no RDMA device"));
+        std::fs::create_dir(class.path().join("bnxt_re0")).unwrap();
+        assert!(explain_empty_list(class.path()).to_string().contains("has bnxt_re0, but"));
+    }
+}

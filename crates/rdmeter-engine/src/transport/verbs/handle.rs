@@ -1,0 +1,76 @@
+//! Ownership of verbs objects, and the errors of verbs calls.
+
+use std::ffi::c_int;
+use std::io;
+use std::ptr::NonNull;
+
+use crate::Result;
+use crate::error::failed;
+
+/// Owns an object and destroys it. A struct of handles lists children before their parents.
+pub struct Handle<T> {
+    object: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T) -> c_int,
+}
+
+// SAFETY: verbs objects may be used from any thread.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above; the library does its own locking.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Handle<T> {
+    /// Takes what a call just returned. Null means that it failed and set errno.
+    ///
+    /// # Safety
+    ///
+    /// `destroy` is the right way to be rid of `object`, and nothing else does so.
+    pub unsafe fn new(
+        object: *mut T,
+        destroy: unsafe extern "C" fn(*mut T) -> c_int,
+    ) -> io::Result<Self> {
+        Ok(Self { object: NonNull::new(object).ok_or_else(io::Error::last_os_error)?, destroy })
+    }
+
+    #[inline]
+    pub fn ptr(&self) -> *mut T {
+        self.object.as_ptr()
+    }
+
+    pub fn non_null(&self) -> NonNull<T> {
+        self.object
+    }
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        // SAFETY: `new` was promised this.
+        unsafe { (self.destroy)(self.ptr()) };
+    }
+}
+
+/// The cause behind a result that is not 0. Most calls return an errno; some return -1 and set it.
+pub fn cause(code: c_int) -> io::Error {
+    match code {
+        -1 => io::Error::last_os_error(),
+        _ => io::Error::from_raw_os_error(code.saturating_abs()),
+    }
+}
+
+pub fn check(code: c_int, call: &str) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(failed!("{call} failed: {}", cause(code))) }
+}
+
+/// The C structs that verbs calls take, for which zero is the default of every field.
+pub trait Zeroed: Sized {
+    fn zeroed() -> Self {
+        // SAFETY: it is implemented only for structs of numbers and raw pointers.
+        unsafe { std::mem::zeroed() }
+    }
+}
+
+macro_rules! zeroed {
+    ($($name:ident),+) => { $(impl Zeroed for rdma_mummy_sys::$name {})+ };
+}
+
+zeroed!(ibv_ah_attr, ibv_device_attr, ibv_gid_entry, ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr);
+zeroed!(ibv_recv_wr, ibv_send_wr, rdma_conn_param);

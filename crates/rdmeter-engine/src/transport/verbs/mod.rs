@@ -1,0 +1,291 @@
+//! RDMA through libibverbs, which is loaded at run time.
+
+mod chain;
+mod choose;
+mod cm;
+mod connect;
+mod device;
+mod domain;
+mod handle;
+mod interfaces;
+mod plan;
+mod queues;
+mod status;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use rdma_mummy_sys::{ibv_create_qp, ibv_destroy_qp, ibv_qp};
+use rdmeter_record::{Connect, Fabric, Port, QpType, VerbsOptions};
+use serde::{Deserialize, Serialize};
+
+pub use device::missing_device;
+pub use queues::VerbsQueues;
+pub(super) use status::explain_status;
+
+use super::{Buffers, Connected, Role, Setup, Transport};
+use crate::error::{failed, unsupported};
+use crate::{Error, Result};
+use choose::{Choice, Gid, Protocol, Wanted, choose};
+use cm::Cm;
+use connect::{Connection, Path};
+use device::Device;
+use domain::{Domain, Memory, Resources};
+use handle::Handle;
+use interfaces::Interface;
+use plan::QueuePlan;
+
+/// What one end tells the other.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Address {
+    gid: Gid,
+    lid: u16,
+    needs_grh: bool,
+    mtu: u32,
+    fetches_started: u8,
+    fetches_answered: u8,
+    /// Each thread's inbox.
+    memory: Vec<Memory>,
+    /// Every queue pair's number, thread by thread. Empty with rdma_cm.
+    numbers: Vec<u32>,
+    /// With rdma_cm, this end's address.
+    cm: Option<SocketAddr>,
+}
+
+/// One end, before it is connected. The fields are in the order in which they must be destroyed.
+pub struct Verbs {
+    unconnected: Vec<Handle<ibv_qp>>,
+    cm: Option<Cm>,
+    resources: Vec<Resources>,
+    domain: Arc<Domain>,
+    setup: Setup,
+    options: VerbsOptions,
+    choice: Choice,
+    plan: QueuePlan,
+    inline_limit: u32,
+    address: Address,
+}
+
+impl Transport for Verbs {
+    type Address = Address;
+    type Queues = VerbsQueues;
+
+    fn prepare(setup: Setup, other: Option<&Address>) -> Result<(Self, Address)> {
+        let Fabric::Verbs(options) = setup.job.fabric.clone() else {
+            return Err(failed!("not a verbs cell"));
+        };
+        let (mut device, choice) = open_port(&setup, other)?;
+        let uses_cm = match options.connect {
+            Connect::Control if device.is_iwarp => {
+                return Err(unsupported!("iWARP connects only through rdma_cm: use --connect cm"));
+            }
+            Connect::Auto => device.is_iwarp,
+            connect => connect == Connect::Cm,
+        };
+        let mut cm = None;
+        let mut cm_address = None;
+        if uses_cm {
+            setup.job.check_cm(&options)?;
+            device = device.as_opened_by_cm()?;
+            let here = choice.interface.as_ref().map(Interface::socket_address).ok_or_else(|| {
+                let name = &device.name;
+                unsupported!("rdma_cm needs an IP address on {name}: give it one, or use --connect control")
+            })?;
+            let cm = cm.insert(Cm::new(options.qp, here, setup.secret, setup.timeout)?);
+            cm_address = Some(if setup.role == Role::Peer { cm.listen()? } else { here });
+        }
+
+        let domain = Arc::new(Domain::new(device)?);
+        let (device, layout, threads) = (&domain.device, setup.layout(), setup.job.threads());
+        let inline_limit = match &setup.known_port {
+            Some(port) => port.inline_limit,
+            None => plan::probe_inline_limit(device, &domain.pd, options.qp)?,
+        };
+        let plan = QueuePlan::new(&layout, &options, &device.name, inline_limit)?;
+        let completions = plan.check(&layout, threads, device, &choice.port)?;
+        let resources = (0..).zip(Buffers::private(&layout, threads)?);
+        let resources = resources
+            .map(|(thread, buffers)| domain.resources(buffers, &layout, completions, thread));
+        let resources: Vec<Resources> = resources.collect::<Result<_>>()?;
+
+        let create = |resources: &Resources| {
+            let mut attributes = plan.attributes(resources.cq.ptr());
+            // SAFETY: its domain and queue outlive it, and `ibv_destroy_qp` is the way to be rid of it.
+            unsafe { Handle::new(ibv_create_qp(domain.pd.ptr(), &mut attributes), ibv_destroy_qp) }
+                .map_err(|cause| explain_creation("ibv_create_qp", &cause))
+        };
+        let each_thread = if uses_cm { 0 } else { layout.queues };
+        let unconnected = resources
+            .iter()
+            .flat_map(|thread| std::iter::repeat_n(thread, each_thread))
+            .map(create);
+        let unconnected: Vec<Handle<ibv_qp>> = unconnected.collect::<Result<_>>()?;
+
+        let address = Address {
+            gid: choice.gid,
+            lid: choice.port.lid,
+            needs_grh: choice.port.needs_grh,
+            mtu: choice.port.mtu,
+            fetches_started: device.limits.fetches_started,
+            fetches_answered: device.limits.fetches_answered,
+            memory: resources.iter().map(Resources::memory).collect(),
+            // SAFETY: the queue pairs are alive.
+            numbers: unconnected.iter().map(|qp| unsafe { (*qp.ptr()).qp_num }).collect(),
+            cm: cm_address,
+        };
+        let this = Self {
+            unconnected,
+            cm,
+            resources,
+            domain,
+            setup,
+            options,
+            choice,
+            plan,
+            inline_limit,
+            address: address.clone(),
+        };
+        Ok((this, address))
+    }
+
+    fn connect(mut self, other: Address) -> Result<Connected<VerbsQueues>> {
+        let (path, layout) = (self.path_to(&other)?, self.setup.layout());
+        let mut connections: Vec<Connection> = Vec::new();
+        if let (Some(cm), Some(there)) = (&mut self.cm, other.cm) {
+            for resources in
+                self.resources.iter().flat_map(|thread| std::iter::repeat_n(thread, layout.queues))
+            {
+                connections.push(cm.connect(
+                    there,
+                    &path,
+                    &self.domain.pd,
+                    self.plan.attributes(resources.cq.ptr()),
+                )?);
+            }
+            cm.finish()?;
+        }
+        for (qp, &number) in self.unconnected.drain(..).zip(&other.numbers) {
+            connections.push(path.connect(qp, self.options.qp, number)?);
+        }
+
+        let port = self.describe(connections.first().and_then(Connection::mtu).unwrap_or(path.mtu));
+        let folder = self.domain.device.sysfs.join("ports").join(port.port.to_string());
+        let mut queues = Vec::new();
+        for (resources, theirs) in self.resources.drain(..).zip(other.memory) {
+            let connections = connections.drain(..layout.queues).collect();
+            queues.push(VerbsQueues::new(
+                self.domain.clone(),
+                resources,
+                connections,
+                &layout,
+                self.plan.inline > 0,
+                theirs,
+            )?);
+        }
+        Ok(Connected { queues, port: Some((port, folder)) })
+    }
+}
+
+impl Verbs {
+    /// Checks that the two ends can talk, and agrees on what both can do.
+    fn path_to(&self, there: &Address) -> Result<Path> {
+        let here = &self.address;
+        let is_v4 = |end: &Address| end.gid.value.to_ipv4_mapped().is_some();
+        if here.gid.protocol != there.gid.protocol || is_v4(here) != is_v4(there) {
+            let [here, there] =
+                [here, there].map(|end| format!("{} at {}", end.gid.protocol, end.gid.value));
+            return Err(failed!(
+                "this end has {here} and the other {there}, which cannot reach each other: choose \
+                 with --device, --peer-device, --gid-index and --peer-gid-index"
+            ));
+        }
+        let shape = |end: &Address| (end.memory.len(), end.numbers.len(), end.cm.is_some());
+        if shape(here) != shape(there) || !(256..=4096).contains(&there.mtu) {
+            return Err(failed!("the two ends disagree on their queues"));
+        }
+        let most = here.mtu.min(there.mtu);
+        let mtu = self.options.mtu.unwrap_or(most);
+        if mtu > most {
+            return Err(unsupported!(
+                "the ports carry an MTU of at most {most}: lower --mtu, or raise the link's"
+            ));
+        }
+        if self.options.qp == QpType::Ud && self.setup.job.size > mtu {
+            return Err(unsupported!(
+                "a ud message is one packet, here at most {mtu} bytes: lower --size, or use --qp rc"
+            ));
+        }
+        let (port, device) = (self.choice.port.number, &self.domain.device);
+        let partition = self.choice.interface.as_ref().and_then(|interface| interface.ipoib);
+        Ok(Path {
+            address: connect::address_of(here, there, port, &self.options),
+            mtu,
+            pkey_index: partition.and_then(|(_, pkey)| device.pkey_index(port, pkey)).unwrap_or(0),
+            access: domain::remote_access(&self.setup.layout()),
+            fetches_started: here.fetches_started.min(there.fetches_answered),
+            fetches_answered: here.fetches_answered.min(there.fetches_started),
+        })
+    }
+
+    fn describe(&self, mtu: u32) -> Port {
+        let (device, Choice { port, gid, interface, because }) =
+            (&self.domain.device, &self.choice);
+        let can_inline = self.setup.layout().outgoing.is_some_and(|flow| !flow.op.fetches());
+        Port {
+            device: device.name.clone(),
+            port: port.number,
+            chosen_because: self
+                .setup
+                .known_port
+                .as_ref()
+                .map_or(because, |known| &known.chosen_because)
+                .clone(),
+            driver: device.driver(),
+            firmware: device.firmware.clone(),
+            software: port.software,
+            protocol: gid.protocol.to_string(),
+            interface: interface.as_ref().map(|interface| interface.name.clone()),
+            lid: (gid.protocol == Protocol::InfiniBand).then_some(port.lid),
+            gid: Some(gid.value.to_string()),
+            gid_index: Some(gid.index),
+            mtu,
+            inline_limit: self.inline_limit,
+            inline: can_inline.then_some(self.plan.inline > 0),
+            cm: self.cm.is_some(),
+            link_bits_per_s: port.bits_per_s,
+        }
+    }
+}
+
+fn open_port(setup: &Setup, other: Option<&Address>) -> Result<(Device, Choice)> {
+    let side = setup.role.side(&setup.job);
+    let (name, port, gid_index) = match (&setup.known_port, &side.device) {
+        (Some(known), _) => (Some(known.device.as_str()), Some(known.port), known.gid_index),
+        (None, Some(named)) => (Some(named.name.as_str()), named.port, side.gid_index),
+        (None, None) => (None, None, side.gid_index),
+    };
+    let wanted = Wanted {
+        named: name.is_some(),
+        port,
+        gid_index,
+        route: setup.route,
+        other: other.map(|other| other.gid),
+    };
+    let mut devices = Device::open_all(name)?;
+    let ports = devices.iter().map(Device::ports).collect::<Result<Vec<_>>>()?.concat();
+    let choice = choose(&ports, &Interface::all(), &wanted)?;
+    devices.retain(|device| device.name == choice.port.device);
+    Ok((devices.pop().ok_or_else(|| failed!("{} has gone", choice.port.device))?, choice))
+}
+
+/// Queues are pinned memory too, so making one can hit the memlock limit.
+fn explain_creation(call: &str, cause: &io::Error) -> Error {
+    let remedy = match cause.raw_os_error() {
+        Some(libc::ENOMEM) => {
+            "raise the memlock limit ('ulimit -l unlimited'), or lower --depth or --qps"
+        }
+        _ => "the device may not allow this depth together with this inline size",
+    };
+    failed!("{call} failed: {cause}; {remedy}")
+}

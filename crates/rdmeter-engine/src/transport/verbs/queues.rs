@@ -1,0 +1,191 @@
+//! One thread's queue pairs and their completion queue: the data path.
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr;
+use std::sync::Arc;
+
+use cqwait::verbs::{RawCq, WorkCompletion};
+use cqwait::{Armed, Interest, Notify, Signals, Source};
+use rdma_mummy_sys::*;
+use rdmeter_record::Op;
+
+use super::chain::{Chain, Endpoints};
+use super::connect::{Connection, UNREACHABLE};
+use super::domain::{Domain, Memory, Resources};
+use super::handle::{Handle, Zeroed, cause};
+use crate::Result;
+use crate::error::failed;
+use crate::transport::memory::RemoteInbox;
+use crate::transport::{Buffers, Layout, Queues, Tag};
+
+/// A datagram arrives behind room for a global routing header, whether or not it had one.
+const GRH_LEN: u32 = 40;
+
+type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
+
+struct Pair {
+    connection: Connection,
+    _address: Option<Handle<ibv_ah>>,
+    chain: Option<Chain>,
+    /// Counted only when each message has a slot of its own.
+    sends_posted: u64,
+    receives_posted: u64,
+}
+
+/// One thread's queue pairs. The fields are in the order in which they must be destroyed.
+pub struct VerbsQueues {
+    pairs: Vec<Pair>,
+    source: RawCq,
+    resources: Resources,
+    _domain: Arc<Domain>,
+    /// Set if each message has a slot of its own.
+    rotating: Option<Endpoints>,
+    post_send: PostSend,
+    /// Whether a receive has a buffer. One that a write consumes needs none.
+    receives_payload: bool,
+}
+
+impl VerbsQueues {
+    pub(super) fn new(
+        domain: Arc<Domain>,
+        resources: Resources,
+        connections: Vec<Connection>,
+        layout: &Layout,
+        inline: bool,
+        theirs: Memory,
+    ) -> Result<Self> {
+        // SAFETY: the queue has a channel of its own, and is dropped after the source.
+        let source = unsafe { RawCq::new(resources.cq.non_null()) }?;
+        // SAFETY: the context is open.
+        let post_send = unsafe { (*domain.device.context()).ops.post_send };
+        let ends = layout.outgoing.map(|flow| Endpoints {
+            flow,
+            outbox: resources.buffers.outbox.clone(),
+            lkey: resources.outbox_key(),
+            inbox: RemoteInbox::new(layout, theirs.address),
+            rkey: theirs.rkey,
+            inline,
+        });
+        let pair = |(queue, connection): (usize, Connection)| {
+            let destination = connection.destination.filter(|_| ends.is_some());
+            let address = destination.map(|mut destination| {
+                // SAFETY: the domain outlives it, and `ibv_destroy_ah` is the way to be rid of it.
+                unsafe {
+                    Handle::new(
+                        ibv_create_ah(domain.pd.ptr(), &mut destination.address),
+                        ibv_destroy_ah,
+                    )
+                }
+                .map_err(|cause| failed!("ibv_create_ah failed: {cause}; {UNREACHABLE}"))
+            });
+            let address = address.transpose()?;
+            let datagram = address.as_ref().zip(destination).map(|(address, to)| ud_t {
+                ah: address.ptr(),
+                remote_qpn: to.number,
+                remote_qkey: to.qkey,
+            });
+            let chain = ends.as_ref().map(|ends| Chain::new(ends, queue, datagram));
+            Ok(Pair { connection, _address: address, chain, sends_posted: 0, receives_posted: 0 })
+        };
+        let mut queues = Self {
+            pairs: connections.into_iter().enumerate().map(pair).collect::<Result<_>>()?,
+            source,
+            resources,
+            _domain: domain,
+            rotating: ends.filter(|_| layout.verify),
+            post_send: post_send.ok_or_else(|| failed!("the provider cannot post sends"))?,
+            receives_payload: layout.incoming.is_some_and(|flow| flow.op == Op::Send),
+        };
+        for queue in 0..layout.queues {
+            for _ in 0..layout.incoming.map_or(0, |flow| flow.receives) {
+                queues.recycle(queue)?;
+            }
+        }
+        Ok(queues)
+    }
+}
+
+impl Source for VerbsQueues {
+    type Completion = WorkCompletion;
+
+    #[inline]
+    fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
+        self.source.poll(into)
+    }
+
+    fn arm(&mut self, on: Notify) -> io::Result<Armed> {
+        self.source.arm(on)
+    }
+
+    fn descriptors<'a>(&'a self, each: &mut impl FnMut(BorrowedFd<'a>, Interest)) {
+        self.source.descriptors(each);
+    }
+
+    fn take_event(&mut self) -> io::Result<()> {
+        self.source.take_event()
+    }
+}
+
+impl Queues for VerbsQueues {
+    fn buffers(&self) -> &Buffers {
+        &self.resources.buffers
+    }
+
+    #[inline(always)]
+    fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()> {
+        let pair = &mut self.pairs[queue];
+        let Some(chain) = &mut pair.chain else { return Err(io::ErrorKind::Unsupported.into()) };
+        if let Some(ends) = &self.rotating {
+            assert_eq!(times, 1, "a chain has the slots of one post");
+            chain.rotate(ends, queue, count, pair.sends_posted);
+            pair.sends_posted += u64::from(count);
+        }
+        chain.mark(queue, count, signals.clone());
+        let (post_send, qp, first) =
+            (self.post_send, pair.connection.qp.ptr(), chain.request(count, 0));
+        let mut refused = ptr::null_mut();
+        for _ in 0..times {
+            // SAFETY: the queue pair is alive, and the chain names only registered memory.
+            let code = unsafe { post_send(qp, first, &mut refused) };
+            if code != 0 {
+                return Err(refusal("ibv_post_send", code));
+            }
+        }
+        chain.unmark(count, signals);
+        Ok(())
+    }
+
+    #[inline]
+    fn recycle(&mut self, queue: usize) -> io::Result<()> {
+        let pair = &mut self.pairs[queue];
+        let slot = self.resources.buffers.inbox.slot(queue, pair.receives_posted);
+        pair.receives_posted += 1;
+        let header = if pair.connection.destination.is_some() { GRH_LEN } else { 0 };
+        let mut entry = ibv_sge {
+            addr: slot.start() as u64 - u64::from(header),
+            length: slot.size() as u32 + header,
+            lkey: self.resources.inbox_key(),
+        };
+        let (wr_id, num_sge) = (Tag::arrival(queue).wr_id(), self.receives_payload.into());
+        let mut request = ibv_recv_wr { wr_id, sg_list: &mut entry, num_sge, ..Zeroed::zeroed() };
+        // SAFETY: the queue pair is alive, and the slot is registered with its headroom.
+        match unsafe { ibv_post_recv(pair.connection.qp.ptr(), &mut request, &mut ptr::null_mut()) }
+        {
+            0 => Ok(()),
+            code => Err(refusal("ibv_post_recv", code)),
+        }
+    }
+}
+
+#[cold]
+fn refusal(call: &str, code: c_int) -> io::Error {
+    let cause = cause(code);
+    let meaning = match cause.raw_os_error() {
+        Some(libc::ENOMEM) => "the queue is full",
+        Some(libc::EINVAL | libc::EOPNOTSUPP) => "the device may not support this operation",
+        _ => "check the kernel log",
+    };
+    io::Error::other(format!("{call} failed: {cause}; {meaning}"))
+}

@@ -1,0 +1,169 @@
+//! The receiving side of a loop.
+//!
+//! No message marks the start or the end of the timed window, because handling one would disturb
+//! it. Instead a receiver follows the same schedule as the sender, on the arrivals that it sees.
+
+use std::io;
+use std::time::Duration;
+
+use super::series::Recorder;
+use super::{Bound, FOREVER, Part, Tally, payload};
+use crate::host::cpu::Usage;
+use crate::transport::{Layout, Queues, Slot};
+
+/// How long to wait for stragglers, where messages can be lost, once the sender has finished.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// Counts, checks and recycles arrivals.
+pub struct Inbox {
+    layout: Layout,
+    /// Arrivals on each queue, which number its slots.
+    arrived: Vec<u64>,
+    pub received: u64,
+    pub verified: u64,
+}
+
+impl Inbox {
+    pub fn new(layout: &Layout) -> Self {
+        Self { layout: *layout, arrived: vec![0; layout.queues], received: 0, verified: 0 }
+    }
+
+    /// Where the arrival that is next to be taken lies.
+    #[inline]
+    pub fn next<'a>(&self, queues: &'a impl Queues, queue: usize) -> Slot<'a> {
+        queues.buffers().inbox.slot(queue, self.arrived[queue])
+    }
+
+    /// Checks the next arrival, if payloads are being checked.
+    #[inline]
+    pub fn check(&mut self, queues: &impl Queues, queue: usize) -> io::Result<()> {
+        // On shm the target sees reads and atomics too, but they bring it nothing to check.
+        if let Some(flow) =
+            self.layout.incoming.as_ref().filter(|flow| self.layout.verify && !flow.op.fetches())
+        {
+            payload::check_arrived(
+                &self.layout,
+                flow,
+                self.next(queues, queue),
+                self.arrived[queue],
+            )?;
+            self.verified += 1;
+        }
+        Ok(())
+    }
+
+    /// Is done with the next arrival.
+    #[inline]
+    pub fn take(&mut self, queues: &mut impl Queues, queue: usize) -> io::Result<()> {
+        self.arrived[queue] += 1;
+        self.received += 1;
+        queues.recycle(queue)
+    }
+
+    /// How long to wait for more, or `None` if all that were sent are in.
+    #[inline]
+    pub fn patience(&self, part: &Part) -> Option<Duration> {
+        let countable = self.layout.incoming.is_some_and(|flow| flow.announced);
+        match part.controls.expected() {
+            None => Some(FOREVER),
+            Some(expected) if self.received >= expected || !countable => None,
+            Some(_) => Some(if self.layout.lossy { LINGER } else { FOREVER }),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Phase {
+    Idle,
+    Warming,
+    Timing { start: Usage },
+    Closed { used: Usage },
+}
+
+/// Follows the sender's schedule, and measures this end over the timed window.
+pub struct Follower {
+    phase: Phase,
+    next: Bound,
+    recorder: Recorder,
+    counted: u64,
+    /// For a run with too few arrivals to have a window, such as a passive target's.
+    began: Usage,
+}
+
+impl Follower {
+    pub fn new(part: &Part) -> Self {
+        let next = Bound { operations: 1, ticks: u64::MAX };
+        Self {
+            phase: Phase::Idle,
+            next,
+            recorder: Recorder::new(&part.clock),
+            counted: 0,
+            began: part.usage(),
+        }
+    }
+
+    /// Call after arrivals, with the number received so far.
+    #[inline]
+    pub fn follow(&mut self, part: &Part, received: u64, now: u64) {
+        if matches!(self.phase, Phase::Timing { .. }) {
+            self.recorder.add(now, received - self.counted);
+        }
+        self.counted = received;
+        while self.next.reached(received, now) {
+            self.step(part, now);
+        }
+    }
+
+    #[cold]
+    fn step(&mut self, part: &Part, now: u64) {
+        // Counts run on from the last bound, since several arrivals can come at once.
+        let after = |limit, from| Bound::after(limit, from, now, &part.clock);
+        (self.phase, self.next) = match self.phase {
+            Phase::Idle => (Phase::Warming, after(part.schedule.warmup, 0)),
+            Phase::Warming => {
+                self.recorder.start(now);
+                (
+                    Phase::Timing { start: part.usage() },
+                    after(part.schedule.timed, self.next.operations),
+                )
+            }
+            Phase::Timing { .. } | Phase::Closed { .. } => {
+                self.close(part);
+                return;
+            }
+        };
+    }
+
+    /// Ends the window, if it has not ended, and returns what this thread used in it.
+    fn close(&mut self, part: &Part) -> Usage {
+        let used = match self.phase {
+            Phase::Idle | Phase::Warming => part.usage().since(self.began),
+            Phase::Timing { start } => part.usage().since(start),
+            Phase::Closed { used } => used,
+        };
+        (self.phase, self.next) = (Phase::Closed { used }, Bound::NEVER);
+        used
+    }
+
+    /// Call when a wait ends with no arrival: once the sender has stopped, idling must not count.
+    pub fn idle(&mut self, part: &Part, inbox: &Inbox) {
+        if part
+            .controls
+            .expected()
+            .is_some_and(|expected| inbox.layout.lossy || inbox.received >= expected)
+        {
+            self.close(part);
+        }
+    }
+
+    pub fn finish(mut self, part: &Part, inbox: &Inbox) -> Tally {
+        let (usage, incoming) = (Some(self.close(part)), self.recorder.finish(&part.clock));
+        Tally {
+            incoming,
+            usage,
+            received: inbox.received,
+            verified: inbox.verified,
+            ..Tally::default()
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The timed loops. Each takes connected [`Queues`] and knows nothing of the control protocol.
+//!
+//! Nothing in a loop allocates, locks or formats. It bumps its [`Controls`]' progress counter, and
+//! whoever runs it enforces the deadline.
+
+mod answer;
+mod inbound;
+mod lat;
+mod payload;
+mod samples;
+mod series;
+mod stream;
+mod watch;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use cqwait::{Policy, SendWindow, Waiter};
+use rdmeter_record::{Histogram, Job, Limit, Measure, Schedule, Series, Wait, Workload};
+use serde::{Deserialize, Serialize};
+
+use crate::host::Clock;
+use crate::host::cpu::Usage;
+use crate::transport::{Flow, Layout, Queues, Role};
+
+/// A loop's waits have no deadline of their own.
+const FOREVER: Duration = Duration::MAX;
+
+/// What passes between a running loop and its supervisor. Wake the loop's waiter after a change.
+#[derive(Debug)]
+#[repr(align(128))]
+pub struct Controls {
+    progress: AtomicU64,
+    stop: AtomicBool,
+    expected: AtomicU64,
+}
+
+impl Default for Controls {
+    fn default() -> Self {
+        Self { progress: 0.into(), stop: false.into(), expected: u64::MAX.into() }
+    }
+}
+
+impl Controls {
+    /// A number that changes as long as the loop gets anywhere.
+    pub fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    /// Tells a loop that every thread at both ends has its measurement, so it can stop sending.
+    pub fn stop(&self) {
+        self.stop.store(true, Relaxed);
+    }
+
+    /// Tells a loop how many messages were sent to it, so it can end once they are in.
+    pub fn expect(&self, messages: u64) {
+        self.expected.store(messages.min(u64::MAX - 1), Relaxed);
+    }
+
+    /// Only the loop writes it, so this needs no locked instruction.
+    #[inline]
+    fn advance(&self) {
+        self.progress.store(self.progress().wrapping_add(1), Relaxed);
+    }
+
+    #[inline]
+    fn stopped(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
+
+    #[inline]
+    fn expected(&self) -> Option<u64> {
+        Some(self.expected.load(Relaxed)).filter(|&messages| messages != u64::MAX)
+    }
+}
+
+/// What a loop tells its supervisor, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Milestone {
+    /// Its timed window is over, or it has none that it ends itself.
+    Measured,
+    /// It will start no more operations, and started this many.
+    Sent(u64),
+}
+
+/// Operations within a timed window.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timed {
+    /// How many.
+    pub operations: u64,
+    /// In how long.
+    pub elapsed_ns: u64,
+    /// A stream's operations over time.
+    pub series: Option<Series>,
+    /// The longest that a stream went without any.
+    pub longest_gap_ns: Option<u64>,
+}
+
+/// What one thread measured.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// The operations that it started.
+    pub outgoing: Option<Timed>,
+    /// The messages that it received.
+    pub incoming: Option<Timed>,
+    pub(crate) usage: Option<Usage>,
+    /// All the operations that it started, timed or not.
+    pub sent: u64,
+    /// All the messages that it received.
+    pub received: u64,
+    /// Operations whose answer never came, if it waited for answers.
+    pub unanswered: Option<u64>,
+    /// Payloads that it checked.
+    pub verified: u64,
+    /// Its latency samples.
+    pub histogram: Option<Histogram>,
+}
+
+/// One thread's part in a run.
+pub struct Part {
+    job: Job,
+    role: Role,
+    layout: Layout,
+    schedule: Schedule,
+    clock: Clock,
+    waiter: Waiter,
+    controls: Arc<Controls>,
+}
+
+impl Part {
+    /// The part of thread number `thread` at one end. Threads share a count between them.
+    pub fn new(job: &Job, role: Role, schedule: Schedule, thread: u32, clock: Clock) -> Self {
+        let layout = Layout::new(job, role);
+        let share = |limit| match limit {
+            Limit::Count(count) => {
+                Limit::Count(share_of(count, job.threads().into(), thread.into()))
+            }
+            time => time,
+        };
+        let policy = match role.side(job).wait {
+            _ if layout.is_passive() => Policy::Event,
+            Wait::Poll => Policy::Poll,
+            Wait::Event => Policy::Event,
+            Wait::Spin(time) => Policy::Spin(time),
+            Wait::Adaptive => Policy::Adaptive,
+        };
+        Self {
+            job: job.clone(),
+            role,
+            layout,
+            schedule: Schedule { warmup: share(schedule.warmup), timed: share(schedule.timed) },
+            clock,
+            waiter: Waiter::new(policy),
+            controls: Arc::default(),
+        }
+    }
+
+    /// The means to steer it from another thread.
+    pub fn controls(&mut self) -> io::Result<(Arc<Controls>, cqwait::Waker)> {
+        Ok((self.controls.clone(), self.waiter.waker()?))
+    }
+
+    /// Puts in place what the other end will fetch. Call it before either end runs.
+    pub fn prepare(&self, queues: &impl Queues) {
+        payload::offer(&self.layout, queues.buffers());
+    }
+
+    /// Runs its loop to the end.
+    pub fn run<Q: Queues>(self, queues: &mut Q, tell: impl FnMut(Milestone)) -> io::Result<Tally> {
+        let layout = self.layout;
+        let measure = match self.job.workload {
+            Workload::Latency(measure) if layout.outgoing.is_some() => measure,
+            // A target that does not answer does the same in both tests.
+            _ => return stream::run(self, queues, tell),
+        };
+        if layout.incoming.is_some_and(|flow| !flow.announced) {
+            self.run_latency(&mut watch::Watched::new(queues), measure, tell)
+        } else {
+            self.run_latency(queues, measure, tell)
+        }
+    }
+
+    fn run_latency(
+        self,
+        queues: &mut impl Queues,
+        measure: Measure,
+        tell: impl FnMut(Milestone),
+    ) -> io::Result<Tally> {
+        match self.role {
+            Role::Local => lat::run(self, queues, measure, tell),
+            Role::Peer => answer::run(self, queues, measure, tell),
+        }
+    }
+
+    /// What this end posts, and a window for one of its queues.
+    fn outgoing(&self) -> io::Result<(Flow, SendWindow)> {
+        let with_window =
+            |flow: Flow| Some((flow, SendWindow::new(flow.depth, flow.signal_every)?));
+        self.layout
+            .outgoing
+            .and_then(with_window)
+            .ok_or_else(|| io::Error::other("this end posts nothing"))
+    }
+
+    fn usage(&self) -> Usage {
+        Usage::now(self.waiter.stats())
+    }
+}
+
+/// The share of `total` that falls to number `index` of `parts`.
+fn share_of(total: u64, parts: u64, index: u64) -> u64 {
+    total / parts + u64::from(index < total % parts)
+}
+
+/// A [`Limit`] in the form that a loop checks: whichever of the two comes first.
+#[derive(Clone, Copy, Debug)]
+struct Bound {
+    operations: u64,
+    ticks: u64,
+}
+
+impl Bound {
+    const NEVER: Self = Self { operations: u64::MAX, ticks: u64::MAX };
+
+    /// The end of a stretch that starts at this count and time.
+    fn after(limit: Limit, operations: u64, now: u64, clock: &Clock) -> Self {
+        match limit {
+            Limit::Count(count) => {
+                Self { operations: operations.saturating_add(count), ticks: u64::MAX }
+            }
+            Limit::Time(nanos) => {
+                Self { operations: u64::MAX, ticks: now.saturating_add(clock.ticks(nanos)) }
+            }
+        }
+    }
+
+    #[inline]
+    fn reached(self, operations: u64, now: u64) -> bool {
+        operations >= self.operations || now >= self.ticks
+    }
+}

@@ -1,0 +1,116 @@
+//! Payloads that prove data moved: a stamp in the last byte, and a pattern that depends on it.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use rdmeter_record::Op;
+
+use crate::transport::{Buffers, Flow, Layout, Slot};
+
+/// Prime, so that no ring of slots sees the same stamp twice running. Stamp 0 means no message.
+const STAMPS: u64 = 251;
+const CHUNK: usize = 1024;
+/// Nothing promises that a write's last byte lands last, so a watched payload gets time to settle.
+const SETTLING: Duration = Duration::from_millis(100);
+
+#[inline]
+pub fn stamp_of(message: u64) -> u8 {
+    (message % STAMPS) as u8 + 1
+}
+
+/// Calls `each` with every piece of the pattern but the stamp, until it returns a place.
+fn pattern(
+    size: usize,
+    stamp: u8,
+    mut each: impl FnMut(usize, &[u8]) -> Option<usize>,
+) -> Option<usize> {
+    let mut chunk = [0; CHUNK];
+    (0..size - 1).step_by(CHUNK).find_map(|offset| {
+        let len = CHUNK.min(size - 1 - offset);
+        for (index, word) in
+            (offset as u64 / 8..).zip(chunk[..len.next_multiple_of(8)].chunks_exact_mut(8))
+        {
+            // Odd multipliers: every word differs from all others, and from its own for another stamp.
+            let mixed = (index << 8 | u64::from(stamp)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            word.copy_from_slice(&(mixed ^ mixed >> 32).to_le_bytes());
+        }
+        each(offset, &chunk[..len])
+    })
+}
+
+pub fn fill(slot: Slot<'_>, stamp: u8) {
+    pattern(slot.size(), stamp, |offset, bytes| {
+        slot.write(offset, bytes);
+        None
+    });
+    slot.set_stamp(stamp);
+}
+
+/// The first byte that is not what [`fill`] would have put there.
+fn first_wrong_byte(slot: Slot<'_>, stamp: u8) -> Option<usize> {
+    let mut found = [0; CHUNK];
+    let wrong = pattern(slot.size(), stamp, |offset, expected| {
+        slot.read(offset, &mut found[..expected.len()]);
+        (found[..expected.len()] != *expected)
+            .then(|| offset + found.iter().zip(expected).take_while(|(a, b)| a == b).count())
+    });
+    wrong.or((stamp == 0 || slot.stamp() != stamp).then_some(slot.size() - 1))
+}
+
+/// Fills the slots that the other end will read.
+pub fn offer(layout: &Layout, buffers: &Buffers) {
+    let Some(flow) = layout.incoming.filter(|flow| layout.verify && flow.op == Op::Read) else {
+        return;
+    };
+    for queue in 0..layout.queues {
+        (0..flow.target_slots.into())
+            .for_each(|slot| fill(buffers.inbox.slot(queue, slot), stamp_of(slot)));
+    }
+}
+
+/// Readies the outbox slot of a message that will be checked.
+pub fn before_sending(flow: &Flow, slot: Slot<'_>, message: u64) {
+    match flow.op {
+        Op::Read => slot.clear(),
+        Op::FetchAdd | Op::CmpSwap => slot.set_word(u64::MAX),
+        Op::Write | Op::WriteImm | Op::Send => fill(slot, stamp_of(message)),
+    }
+}
+
+/// Checks what a read or an atomic brought back.
+pub fn check_fetched(flow: &Flow, slot: Slot<'_>, message: u64) -> io::Result<()> {
+    match flow.op {
+        Op::Read => check(slot, stamp_of(message % u64::from(flow.target_slots)), message),
+        // Each adds one to a word that starts at zero.
+        _ if slot.word() == message => Ok(()),
+        op => Err(io::Error::other(format!(
+            "verification failed: {op} number {message} found {} at its target",
+            slot.word()
+        ))),
+    }
+}
+
+/// Checks a message that arrived. Where some may be lost, any whole payload will do.
+pub fn check_arrived(layout: &Layout, flow: &Flow, slot: Slot<'_>, message: u64) -> io::Result<()> {
+    let stamp = if layout.lossy { slot.stamp() } else { stamp_of(message) };
+    if !flow.announced {
+        let start = Instant::now();
+        while first_wrong_byte(slot, stamp).is_some() && start.elapsed() < SETTLING {}
+        return check(slot, stamp, message);
+    }
+    check(slot, stamp, message)?;
+    // So that the next completion for this slot cannot pass on this payload.
+    slot.set_stamp(0);
+    Ok(())
+}
+
+fn check(slot: Slot<'_>, stamp: u8, message: u64) -> io::Result<()> {
+    match first_wrong_byte(slot, stamp) {
+        None => Ok(()),
+        Some(byte) => Err(io::Error::other(format!(
+            "verification failed: byte {byte} of {} is wrong in message {message}; the path \
+             corrupts or misplaces data",
+            slot.size()
+        ))),
+    }
+}

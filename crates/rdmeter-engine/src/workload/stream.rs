@@ -1,0 +1,237 @@
+//! A stream: keep every queue full, and take in what the other end sends.
+
+use std::io;
+use std::time::Duration;
+
+use cqwait::verbs::WorkCompletion;
+use cqwait::{SendWindow, Waited};
+use rdmeter_record::Limit;
+
+use super::inbound::{Follower, Inbox};
+use super::series::Recorder;
+use super::{Bound, FOREVER, Milestone, Part, Tally, payload, share_of};
+use crate::transport::{Flow, Queues, Tag};
+
+/// Completions taken in one poll.
+const POLL_BATCH: usize = 64;
+
+pub fn run(
+    part: Part,
+    queues: &mut impl Queues,
+    mut tell: impl FnMut(Milestone),
+) -> io::Result<Tally> {
+    let (schedule, clock) = (part.schedule, part.clock);
+    let sends = part.layout.outgoing.is_some();
+    // Rates that are added up must each be measured under the whole load.
+    let has_company = part.job.threads() > 1 || part.layout.incoming.is_some();
+    let mut stream = Stream::new(part, queues)?;
+    let mut measured = None;
+    if sends {
+        stream.send(schedule.warmup, false)?;
+        let before = stream.part.usage();
+        stream.recorder.start(clock.now());
+        stream.send(schedule.timed, false)?;
+        measured = Some((stream.part.usage().since(before), stream.recorder.finish(&clock)));
+    }
+    tell(Milestone::Measured);
+    if sends && has_company {
+        stream.send(Limit::Time(u64::MAX), true)?;
+    }
+    tell(Milestone::Sent(stream.completed));
+    while let Some(patience) = stream.inbox.patience(&stream.part) {
+        if stream.turn(patience)?.is_none() {
+            break;
+        }
+    }
+
+    let Stream { part, follower, inbox, completed, fetches_verified, .. } = stream;
+    let mut tally = follower.finish(&part, &inbox);
+    (tally.sent, tally.verified) = (completed, tally.verified + fetches_verified);
+    if let Some((usage, outgoing)) = measured {
+        (tally.usage, tally.outgoing) = (Some(usage), outgoing);
+    }
+    Ok(tally)
+}
+
+/// The sending side of one queue.
+struct Lane {
+    window: SendWindow,
+    /// Messages yet to be posted in this stretch.
+    left: u64,
+    /// These two are kept only when payloads are checked.
+    posted: u64,
+    checked: u64,
+}
+
+struct Stream<'a, Q> {
+    part: Part,
+    queues: &'a mut Q,
+    flow: Option<Flow>,
+    lanes: Vec<Lane>,
+    /// Lanes that have messages to post or to retire.
+    busy_lanes: usize,
+    inbox: Inbox,
+    follower: Follower,
+    recorder: Recorder,
+    completions: [WorkCompletion; POLL_BATCH],
+    completed: u64,
+    fetches_verified: u64,
+}
+
+impl<'a, Q: Queues> Stream<'a, Q> {
+    fn new(part: Part, queues: &'a mut Q) -> io::Result<Self> {
+        let lane = |_| Ok(Lane { window: part.outgoing()?.1, left: 0, posted: 0, checked: 0 });
+        let lanes = if part.layout.outgoing.is_some() { part.layout.queues } else { 0 };
+        Ok(Self {
+            flow: part.layout.outgoing,
+            lanes: (0..lanes).map(lane).collect::<io::Result<_>>()?,
+            busy_lanes: 0,
+            inbox: Inbox::new(&part.layout),
+            recorder: Recorder::new(&part.clock),
+            follower: Follower::new(&part),
+            completions: [WorkCompletion::default(); POLL_BATCH],
+            completed: 0,
+            fetches_verified: 0,
+            part,
+            queues,
+        })
+    }
+
+    /// One stretch, from empty queues to empty queues, so that all it counts lies wholly within it.
+    fn send(&mut self, limit: Limit, until_stopped: bool) -> io::Result<()> {
+        let mut deadline = Bound::after(limit, 0, self.part.clock.now(), &self.part.clock).ticks;
+        let lanes = self.lanes.len();
+        for queue in 0..lanes {
+            self.lanes[queue].left = match limit {
+                Limit::Count(count) => share_of(count, lanes as u64, queue as u64),
+                Limit::Time(_) => u64::MAX,
+            };
+            self.busy_lanes += usize::from(self.lanes[queue].left > 0);
+            self.fill(queue)?;
+            self.part.controls.advance();
+        }
+        while self.busy_lanes > 0 {
+            let now = self.turn(FOREVER)?.unwrap_or(0);
+            if deadline != 0 && (now >= deadline || until_stopped && self.part.controls.stopped()) {
+                deadline = 0;
+                self.wind_down()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Posts nothing more, but for one request behind each unsignalled tail.
+    #[cold]
+    fn wind_down(&mut self) -> io::Result<()> {
+        for queue in 0..self.lanes.len() {
+            self.lanes[queue].left = self.lanes[queue].window.has_tail().into();
+            self.fill(queue)?;
+        }
+        Ok(())
+    }
+
+    /// Waits once and deals with what came. Returns the time, or `None` on a timeout.
+    #[inline(always)]
+    fn turn(&mut self, timeout: Duration) -> io::Result<Option<u64>> {
+        let count = match self.part.waiter.wait(self.queues, &mut self.completions, timeout)? {
+            Waited::Ready(count) => count,
+            Waited::TimedOut => return Ok(None),
+            Waited::Woken => {
+                self.follower.idle(&self.part, &self.inbox);
+                return Ok(Some(self.part.clock.roughly_now()));
+            }
+        };
+        let now = self.part.clock.roughly_now();
+        let (completed, received) = (self.completed, self.inbox.received);
+        // A queue's completions come in runs, and one refill for each run is enough.
+        let mut run = Tag { queue: 0, retires: 0 };
+        for index in 0..count {
+            let tag = Tag::of(&self.completions[index])?;
+            if tag.retires == 0 {
+                self.inbox.check(self.queues, tag.queue)?;
+                self.inbox.take(self.queues, tag.queue)?;
+            } else if tag.queue == run.queue {
+                run.retires += tag.retires;
+            } else {
+                self.retire(std::mem::replace(&mut run, tag))?;
+            }
+        }
+        self.retire(run)?;
+        if self.completed > completed {
+            self.recorder.add(now, self.completed - completed);
+        }
+        if self.inbox.received > received {
+            self.follower.follow(&self.part, self.inbox.received, now);
+        }
+        self.part.controls.advance();
+        Ok(Some(now))
+    }
+
+    #[inline(always)]
+    fn retire(&mut self, Tag { queue, retires }: Tag) -> io::Result<()> {
+        if retires == 0 {
+            return Ok(());
+        }
+        if self.part.layout.verify {
+            self.check_fetched(queue, retires)?;
+        }
+        self.completed += u64::from(retires);
+        let lane = &mut self.lanes[queue];
+        lane.window.retire(retires);
+        if lane.left == 0 && lane.window.is_idle() {
+            self.busy_lanes -= 1;
+        }
+        self.fill(queue)
+    }
+
+    /// Posts until the queue is full or the stretch has no more.
+    #[inline(always)]
+    fn fill(&mut self, queue: usize) -> io::Result<()> {
+        let Some(flow) = &self.flow else { return Ok(()) };
+        let (lane, verify) = (&mut self.lanes[queue], self.part.layout.verify);
+        loop {
+            let mut count = lane.left.min(flow.batch.into()) as u32;
+            if count > lane.window.room() {
+                // A short chain is posted only where waiting would be for ever.
+                count = if lane.window.expects_completion() { 0 } else { lane.window.room() };
+            }
+            if count == 0 {
+                return Ok(());
+            }
+            let times = if verify {
+                for message in lane.posted..lane.posted + u64::from(count) {
+                    payload::before_sending(
+                        flow,
+                        self.queues.buffers().outbox.slot(queue, message),
+                        message,
+                    );
+                }
+                lane.posted += u64::from(count);
+                1
+            } else {
+                // The stretch's last chain stands alone, because it is flushed.
+                lane.window.repeats(count, lane.left - 1).max(1)
+            };
+            lane.left -= u64::from(count * times);
+            let Some(signals) = lane.window.admit(count * times, lane.left == 0) else {
+                return Ok(());
+            };
+            self.queues.post(queue, count, signals.within(count), times)?;
+        }
+    }
+
+    fn check_fetched(&mut self, queue: usize, retires: u32) -> io::Result<()> {
+        let Some(flow) = self.flow.as_ref().filter(|flow| flow.op.fetches()) else { return Ok(()) };
+        let lane = &mut self.lanes[queue];
+        for message in lane.checked..lane.checked + u64::from(retires) {
+            payload::check_fetched(
+                flow,
+                self.queues.buffers().outbox.slot(queue, message),
+                message,
+            )?;
+        }
+        lane.checked += u64::from(retires);
+        self.fetches_verified += u64::from(retires);
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! Noticing a plain write, which completes nothing at its target, by watching its last byte.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use cqwait::verbs::WorkCompletion;
+use cqwait::{Armed, Interest, Notify, Signals, Source};
+
+use crate::transport::{Buffers, Queues, Tag};
+
+/// Looks at the memory for each look at the completion queue, which is the slower.
+const LOOKS_PER_POLL: u32 = 16;
+
+/// A single queue that reports each change of its inbox's stamp as an arrival.
+pub struct Watched<'a, Q> {
+    queues: &'a mut Q,
+    seen: u8,
+}
+
+impl<'a, Q: Queues> Watched<'a, Q> {
+    pub fn new(queues: &'a mut Q) -> Self {
+        Self { queues, seen: 0 }
+    }
+}
+
+impl<Q: Queues> Source for Watched<'_, Q> {
+    type Completion = WorkCompletion;
+
+    #[inline]
+    fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
+        let slot = self.queues.buffers().inbox.slot(0, 0);
+        for _ in 0..LOOKS_PER_POLL {
+            let stamp = slot.stamp();
+            if stamp != self.seen {
+                self.seen = stamp;
+                into[0] = Tag::arrival(0).completion();
+                return Ok(1);
+            }
+        }
+        self.queues.poll(into)
+    }
+
+    fn arm(&mut self, _: Notify) -> io::Result<Armed> {
+        Err(io::Error::other("a plain write raises no event at its target"))
+    }
+
+    fn descriptors<'a>(&'a self, _: &mut impl FnMut(BorrowedFd<'a>, Interest)) {}
+
+    fn take_event(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<Q: Queues> Queues for Watched<'_, Q> {
+    #[inline]
+    fn buffers(&self) -> &Buffers {
+        self.queues.buffers()
+    }
+
+    #[inline]
+    fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()> {
+        self.queues.post(queue, count, signals, times)
+    }
+}
