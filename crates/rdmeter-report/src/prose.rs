@@ -1,0 +1,178 @@
+//! The sentences around a table: what ran, where, and what was timed.
+
+use std::time::Duration;
+
+use rdmeter_record::{
+    Cell, Counters, Limit, Measure, Port, QpType, Record, Test, Transport, units,
+};
+
+use crate::columns::coarse_percent;
+
+/// Settings that the title or the lines about ports already give.
+const TOLD_ELSEWHERE: [&str; 10] = [
+    "transport",
+    "op",
+    "size",
+    "qp",
+    "measure",
+    "device",
+    "peer_device",
+    "gid_index",
+    "peer_gid_index",
+    "mtu",
+];
+
+/// The test, and the settings that all cells share.
+pub fn title(record: &Record, cells: &[&Cell]) -> Option<String> {
+    let first = cells.first()?;
+    let varying = record.varying();
+    let shared = |key: &str| {
+        let setting = rdmeter_record::SETTINGS.iter().find(|setting| setting.key == key)?;
+        let values = || cells.iter().find_map(|cell| setting.show(&cell.settings));
+        varying.iter().all(|setting| setting.key != key).then(values)?
+    };
+    let size = shared("size").and(first.settings.size).map(|size| units::bytes(size.get().into()));
+    let on = shared("qp").map(|qp| format!("on {qp}"));
+    let over = shared("transport").map(|transport| format!("over {transport}"));
+    let what: Vec<String> = [size, shared("op"), on, over].into_iter().flatten().collect();
+    let place = match first.local == first.peer {
+        true => format!("both ends on {}", first.local),
+        false => format!("from {} to {}", first.local, first.peer),
+    };
+    let is_news = |key: &str, value: &String| {
+        let follows = key == "peer_wait"
+            && cells.iter().all(|cell| {
+                cell.settings.peer_wait.is_none_or(|wait| Some(wait) == cell.settings.wait)
+            });
+        let usual = matches!(
+            (key, value.as_str()),
+            (_, "any" | "auto" | "control")
+                | ("bidirectional", "off")
+                | ("batch" | "qps" | "threads", "1")
+        );
+        !follows && !usual && !TOLD_ELSEWHERE.contains(&key)
+    };
+    let others = rdmeter_record::SETTINGS.iter().filter_map(|setting| {
+        shared(setting.key)
+            .filter(|value| is_news(setting.key, value))
+            .map(|value| format!("{} {value}", setting.flag()))
+    });
+    let parts: Vec<String> =
+        [what.join(" "), place].into_iter().chain(others).filter(|part| !part.is_empty()).collect();
+    Some(format!("{}: {}", first.settings.test, parts.join(", ")))
+}
+
+/// A line for each port that was used.
+pub fn ports(record: &Record, cells: &[&Cell]) -> Vec<String> {
+    let mtu_varies = record.varying().iter().any(|setting| setting.key == "mtu");
+    let describe = |port: &Port| {
+        let address = match (port.lid, &port.gid, port.gid_index) {
+            (Some(lid), ..) => format!("LID {lid}"),
+            (None, Some(gid), Some(index)) => format!("GID {index} ({gid})"),
+            _ => "no address".into(),
+        };
+        let mtu = if mtu_varies { String::new() } else { format!(", MTU {}", port.mtu) };
+        let Port { device, port, protocol, inline_limit, chosen_because, .. } = port;
+        format!(
+            "{device}:{port}, {protocol}, {address}{mtu}, inline up to {inline_limit} B; {chosen_because}"
+        )
+    };
+    let mut lines = Vec::new();
+    for cell in cells {
+        let described = cell.ports.map(|port| port.as_ref().map(describe));
+        let found = match (described.local, described.peer) {
+            (Some(local), Some(peer)) if local == peer && cell.local == cell.peer => {
+                vec![format!("Both ends: {local}")]
+            }
+            (Some(local), Some(peer)) => vec![format!("Local: {local}"), format!("Peer: {peer}")],
+            _ => Vec::new(),
+        };
+        let new: Vec<_> = found.into_iter().filter(|line| !lines.contains(line)).collect();
+        lines.extend(new);
+    }
+    lines
+}
+
+pub fn schedule(record: &Record) -> Option<String> {
+    let limit = |limit| match limit {
+        Limit::Time(nanos) => units::typed_time(Duration::from_nanos(nanos)),
+        Limit::Count(count) => format!("{count} operations"),
+    };
+    let (rounds, schedule) = (record.rounds?, record.schedule?);
+    let rounds = if rounds == 1 { "1 round".into() } else { format!("{rounds} shuffled rounds") };
+    Some(format!(
+        "{rounds}. Each run is {}, after a warm-up of {} that is left out.",
+        limit(schedule.timed),
+        limit(schedule.warmup)
+    ))
+}
+
+/// What a table's times or rates are. Cells for which this differs go in different tables.
+pub fn timed(cell: &Cell) -> &'static str {
+    let settings = &cell.settings;
+    let lossy = settings.qp.is_some_and(|qp| qp != QpType::Rc);
+    match (settings.test, settings.measure) {
+        (Test::Bw, _) => "Counted: payload that was delivered, in both directions if both stream.",
+        (_, Some(Measure::PingPong)) => {
+            "Timed: pingpong, there and back, whole. perftest would print half of it."
+        }
+        (_, Some(Measure::Delivery)) => {
+            "Timed: delivery, one way, from the post until the peer's program sees the message."
+        }
+        _ if lossy => {
+            "Timed: completion, from the post until its local completion, which on uc and ud means only that it was sent."
+        }
+        _ if settings.transport == Some(Transport::Shm) => {
+            "Timed: completion, from the post until the peer's process has acknowledged it."
+        }
+        _ => {
+            "Timed: completion, from the post until its local completion, which follows the peer's acknowledgement."
+        }
+    }
+}
+
+pub fn cpu(record: &Record) -> String {
+    let idle = record.hosts.iter().filter_map(|(name, host)| {
+        Some(format!("{name} uses {}", coarse_percent(host.idle_host_pct?)))
+    });
+    let idle = idle
+        .reduce(|all, next| format!("{all} and {next}"))
+        .map(|idle| format!(" With no run going, {idle}."));
+    format!("CPU is in percent of one core.{}", idle.unwrap_or_default())
+}
+
+/// What each end's counters did over all cells.
+pub fn counters(cells: &[&Cell]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (index, end) in ["local", "peer"].into_iter().enumerate() {
+        let (mut traffic, mut errors) = (None::<Counters>, Counters::new());
+        for figures in cells.iter().map(|cell| &cell.figures) {
+            let failing = figures.error_counters.named()[index].1;
+            let Some(all) = figures.counters.named()[index].1 else { continue };
+            let traffic = traffic.get_or_insert_default();
+            for (name, &change) in all.iter().filter(|&(_, &change)| change > 0) {
+                let is_error = failing.as_ref().is_some_and(|failing| failing.contains_key(name));
+                let total = if is_error { &mut errors } else { &mut *traffic }
+                    .entry(name.clone())
+                    .or_default();
+                *total = total.saturating_add(change);
+            }
+        }
+        lines.extend(traffic.map(|traffic| {
+            format!(
+                "The {end} port's counters. Errors: {}. Traffic: {}.",
+                list(&errors),
+                list(&traffic)
+            )
+        }));
+    }
+    lines
+}
+
+fn list(counters: &Counters) -> String {
+    let unit = |name: &str| {
+        if name.starts_with("port_") && name.ends_with("_data") { " (4-byte words)" } else { "" }
+    };
+    let moved = counters.iter().map(|(name, change)| format!("{name} +{change}{}", unit(name)));
+    moved.reduce(|all, next| format!("{all}, {next}")).unwrap_or_else(|| "none".into())
+}
