@@ -1,0 +1,100 @@
+//! The command line: parse, call, and choose the exit code.
+
+mod console;
+mod lab;
+mod measure;
+mod save;
+mod serve;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use rdmeter_engine::control::WorkerCommand;
+use rdmeter_record::Test;
+
+use settings::SettingArgs;
+
+/// A stopwatch for RDMA: how long an operation takes, and what waiting for it costs.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 a run failed or no cell could run, 2 wrong usage.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time one operation at a time, and the CPU that waiting for it takes
+    #[command(after_help = measure::LAT_HELP)]
+    Lat {
+        #[command(flatten)]
+        options: measure::Options,
+        #[command(flatten)]
+        settings: SettingArgs<{ Test::Lat as u8 }>,
+    },
+    /// Measure a stream: bandwidth, message rate and CPU per byte
+    #[command(after_help = measure::BW_HELP)]
+    Bw {
+        #[command(flatten)]
+        options: measure::Options,
+        #[command(flatten)]
+        settings: SettingArgs<{ Test::Bw as u8 }>,
+    },
+    /// Be the far end. The client sends the settings
+    Serve(serve::Options),
+    /// Run a command in a throw-away guest that has Soft-RoCE
+    #[command(after_help = lab::HELP)]
+    Lab(lab::Options),
+    #[command(hide = true)]
+    Worker,
+    #[command(hide = true)]
+    LabGuest,
+}
+
+/// Why a command did not do its job.
+enum Failure {
+    /// The command line asks for what cannot be.
+    Usage(String),
+    Run(String),
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Run(error.to_string())
+    }
+}
+
+type Outcome = Result<ExitCode, Failure>;
+
+/// This very program, even if its file has been replaced since it started.
+const THIS_PROGRAM: &str = "/proc/self/exe";
+
+fn worker_command() -> WorkerCommand {
+    WorkerCommand { program: THIS_PROGRAM.into(), arguments: vec!["worker".into()] }
+}
+
+fn run(command: Command) -> Outcome {
+    match command {
+        Command::Lat { options, settings } => return measure::run(Test::Lat, settings.0, &options),
+        Command::Bw { options, settings } => return measure::run(Test::Bw, settings.0, &options),
+        Command::Serve(options) => return serve::run(&options),
+        Command::Lab(options) => return lab::run(options),
+        Command::Worker => rdmeter_engine::control::work()?,
+        Command::LabGuest => rdmeter_lab::guest::main()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse().command).unwrap_or_else(|failure| {
+        let (code, message) = match failure {
+            Failure::Run(message) => (1, message),
+            Failure::Usage(message) => (2, message),
+        };
+        format!("rdmeter: {message}").lines().for_each(console::remark);
+        ExitCode::from(code)
+    })
+}

@@ -1,0 +1,162 @@
+//! `lat` and `bw`: make a plan, run it, and show and save the record.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime};
+
+use rdmeter_engine::control::{Experiment, Peer, Token};
+use rdmeter_record::{
+    Limit, Lists, Plan, Record, SETTINGS, Schedule, Test, Transport, Warning, units,
+};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::save::Destination;
+use crate::{Failure, Outcome, console};
+
+pub const LAT_HELP: &str = "\
+Columns:
+  p50            the median time, typical of the runs
+  p99, p99.9     over all samples, and left out unless ten samples lie beyond
+  CPU            a worker's CPU time in percent of one core, and for each operation
+  sleeps per op  how often the local waiter went to sleep
+  whole machine  all CPUs' busy time, which includes the kernel's threads and interrupts
+
+Examples:
+  rdmeter lat node2
+  rdmeter lat node2 --op send --measure pingpong --size 64,4K --wait poll,spin:20us";
+
+pub const BW_HELP: &str = "\
+Columns:
+  Gbit/s, msg/s  payload and messages delivered; 'sent msg/s' appears if some can have been lost
+  of link        that payload as a share of the slower port's data rate
+  CPU            a worker's CPU time in percent of one core, and for each byte delivered
+  longest gap    the longest that any run went without a delivery
+
+Examples:
+  rdmeter bw node2 --size 1..4M
+  rdmeter bw node2 --size 8 --batch 1,32 --qps 1,16";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where 'rdmeter serve' runs: host, host:port or an IPv6 address. Its token is read from
+    /// RDMETER_TOKEN. With no PEER, both ends run on this machine
+    peer: Option<Peer>,
+    /// How often each cell runs [default: 10]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    rounds: Option<u32>,
+    /// The length of each run [default: 150ms for lat, 500ms for bw]
+    #[arg(long, value_parser = positive_time)]
+    time: Option<Duration>,
+    /// Operations in each run, in place of --time
+    #[arg(long, value_name = "N", conflicts_with = "time", value_parser = positive_count)]
+    count: Option<u64>,
+    /// Give up on a run that makes no progress for this long [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    timeout: Option<Duration>,
+    /// Repeat an experiment's order of runs [default: random, and recorded]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Fill and check every payload. It slows the run
+    #[arg(long)]
+    verify: bool,
+    /// Save the record
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print the record as JSON, and nothing else, on standard output
+    #[arg(long)]
+    json: bool,
+}
+
+fn positive_time(text: &str) -> Result<Duration, String> {
+    Some(units::parse_time(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("it must be more than zero".into())
+}
+
+fn positive_count(text: &str) -> Result<u64, String> {
+    Some(units::parse_count(text)?)
+        .filter(|count| (1..1 << 53).contains(count))
+        .ok_or("it must be from 1 to 2^53".into())
+}
+
+pub fn run(test: Test, mut lists: Lists, options: &Options) -> Outcome {
+    let mut plan = plan(test, &lists, options)?;
+    let mut notes = Vec::new();
+    if let Some(reason) = no_device_for(&lists, options) {
+        lists.transport = vec![Transport::Shm];
+        plan = self::plan(test, &lists, options)?;
+        let message = format!(
+            "This is not RDMA: {reason}. For real verbs with no device, run 'rdmeter lab -- rdmeter {test}'."
+        );
+        notes.push(Warning::new("no-device", message));
+    }
+    notes.extend(plan.unused(&lists));
+    let destination = options.output.as_deref().map(Destination::check).transpose()?;
+
+    let experiment = Experiment::new(
+        &plan,
+        crate::worker_command(),
+        options.peer.as_ref(),
+        Token::from_environment().as_ref(),
+    )?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    let (started, runs) = (SystemTime::now(), u64::from(plan.rounds) * plan.cells.len() as u64);
+    let mut record = experiment
+        .run(&interrupted, |done| console::status(&format!("run {} of {runs}", done + 1)));
+    console::status("");
+    record.started = Some(humantime::format_rfc3339_seconds(started).to_string());
+    record.command =
+        std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect();
+    record.warnings.splice(..0, notes);
+    deliver(&record, destination, options.json)
+}
+
+fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failure> {
+    // Below 2^32, so that it survives JSON readers that have only floats.
+    let seed = options.seed.map_or_else(|| getrandom::u32().map(u64::from), Ok)?;
+    let mut plan = Plan::new(test, lists, options.verify, seed)
+        .map_err(|reason| Failure::Usage(reason.to_string()))?;
+    let limit = options
+        .count
+        .map(Limit::Count)
+        .or(options.time.map(|time| Limit::Time(time.as_nanos() as u64)));
+    plan.schedule = limit.map_or(plan.schedule, Schedule::new);
+    plan.rounds = options.rounds.unwrap_or(plan.rounds);
+    plan.timeout = options.timeout.unwrap_or(plan.timeout);
+    Ok(plan)
+}
+
+/// Why shm must stand in for a device. It never does once anything points at RDMA or at a peer.
+fn no_device_for(lists: &Lists, options: &Options) -> Option<String> {
+    let names_verbs =
+        SETTINGS.iter().any(|setting| setting.needs_verbs() && setting.listed(lists) > 0);
+    let free_to_choose = options.peer.is_none() && lists.transport.is_empty() && !names_verbs;
+    free_to_choose.then(rdmeter_engine::transport::verbs::missing_device)?
+}
+
+/// The record is saved and shown even if one of the two fails.
+fn deliver(record: &Record, destination: Option<Destination>, as_json: bool) -> Outcome {
+    let json = serde_json::to_string(record)? + "\n";
+    let saved = destination.map_or(Ok(()), |destination| destination.write(&json));
+    let ran = record.cells.iter().any(|cell| !cell.runs.is_empty());
+    let printed = match (as_json, ran) {
+        (true, _) => console::print(&json),
+        (false, true) => console::print(&rdmeter_report::terminal(record)),
+        (false, false) => Ok(()),
+    };
+    // The table lists them too, but it may have gone to a file.
+    if !ran || as_json || record.failed() && !std::io::stdout().is_terminal() {
+        rdmeter_report::problems(record)
+            .iter()
+            .for_each(|problem| console::remark(&format!("rdmeter: {problem}")));
+    }
+    saved?;
+    printed.map_err(|cause| Failure::Run(format!("cannot print the results: {cause}")))?;
+    Ok(if record.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,60 @@
+//! Saving a record: checked before measuring, and written whole or not at all.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::Failure;
+
+/// A file that could be written a moment ago.
+pub struct Destination(PathBuf);
+
+impl Destination {
+    pub fn check(path: &Path) -> Result<Self, Failure> {
+        // Through a link, so that the link stays one.
+        let destination = Self(path.canonicalize().unwrap_or_else(|_| path.into()));
+        let checked = match destination.0.metadata() {
+            Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+            Ok(found) if !found.is_file() => Ok(()),
+            _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+                Err(io::ErrorKind::IsADirectory.into())
+            }
+            _ => destination.scratch().map(drop),
+        };
+        checked.map_err(|cause| destination.failure(cause.kind()))?;
+        Ok(destination)
+    }
+
+    pub fn write(self, text: &str) -> Result<(), Failure> {
+        let write = || -> io::Result<()> {
+            // A device or a pipe cannot be replaced.
+            if self.0.metadata().is_ok_and(|found| !found.is_file()) {
+                return std::fs::write(&self.0, text);
+            }
+            let mut scratch = self.scratch()?;
+            scratch.write_all(text.as_bytes())?;
+            scratch.as_file().sync_all()?;
+            scratch.persist(&self.0).map(drop).map_err(|failed| failed.error)
+        };
+        write().map_err(|cause| self.failure(cause.kind()))
+    }
+
+    fn scratch(&self) -> io::Result<NamedTempFile> {
+        let folder =
+            self.0.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
+        tempfile::Builder::new()
+            .prefix(".rdmeter")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
+    }
+
+    fn failure(&self, cause: io::ErrorKind) -> Failure {
+        Failure::Run(format!(
+            "cannot write {}: {cause}; give -o a file in a folder that can be written",
+            self.0.display()
+        ))
+    }
+}

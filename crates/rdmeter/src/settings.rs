@@ -1,0 +1,58 @@
+//! A flag for every setting, made from its one declaration.
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use rdmeter_record::{Lists, SETTINGS, Setting};
+
+/// The lists given for the [`Test`](rdmeter_record::Test) with this number.
+pub struct SettingArgs<const TEST: u8>(pub Lists);
+
+impl<const TEST: u8> SettingArgs<TEST> {
+    fn settings() -> impl Iterator<Item = &'static Setting> {
+        SETTINGS.iter().filter(|setting| setting.tests.iter().any(|&test| test as u8 == TEST))
+    }
+}
+
+fn flag(setting: &'static Setting) -> Arg {
+    let check = |text: &str| setting.extend(&mut Lists::default(), text).map(|()| text.to_owned());
+    let flag = Arg::new(setting.key)
+        .long(setting.flag())
+        .value_name(setting.value_name)
+        .help(setting.help)
+        .help_heading("Settings (each takes a list, such as --wait poll,event; lists multiply)")
+        .action(ArgAction::Append)
+        .value_parser(check);
+    match setting.key {
+        "bidirectional" => flag.num_args(0..=1).require_equals(true).default_missing_value("on"),
+        "service_level" => flag.visible_alias("sl"),
+        "traffic_class" => flag.visible_alias("tclass"),
+        _ => flag,
+    }
+}
+
+impl<const TEST: u8> Args for SettingArgs<TEST> {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::settings().map(flag))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const TEST: u8> FromArgMatches for SettingArgs<TEST> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Self(Lists::default());
+        given.update_from_arg_matches(matches).map(|()| given)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for setting in Self::settings() {
+            for text in matches.get_many::<String>(setting.key).into_iter().flatten() {
+                setting.extend(&mut self.0, text).map_err(|reason| {
+                    clap::Error::raw(clap::error::ErrorKind::InvalidValue, reason)
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
