@@ -27,7 +27,7 @@ enum Event {
     /// The controller has closed the socket, which is how every run ends.
     Dismissed,
     Milestone(usize, Milestone),
-    Finished(usize, io::Result<Tally>),
+    Finished(usize, io::Result<Box<Tally>>),
 }
 
 struct Supervisor {
@@ -136,7 +136,7 @@ impl Supervisor {
             let run = std::panic::AssertUnwindSafe(|| part.run(&mut queues, tell));
             let outcome = std::panic::catch_unwind(run)
                 .unwrap_or_else(|_| Err(io::Error::other("a measuring thread panicked")));
-            let _ = events.send(Event::Finished(index, outcome));
+            let _ = events.send(Event::Finished(index, outcome.map(Box::new)));
             queues
         });
         Ok((steering, thread.context("cannot start a thread")?))
@@ -173,7 +173,7 @@ impl Supervisor {
                         waker.wake();
                     }
                 }
-                Ok(Event::Finished(index, tally)) => tallies[index] = Some(tally?),
+                Ok(Event::Finished(index, tally)) => tallies[index] = Some(*tally?),
                 Err(RecvTimeoutError::Timeout) => {
                     let now = steering
                         .iter()

@@ -207,10 +207,8 @@ impl Cm {
         };
         let mut id = ptr::null_mut();
         // SAFETY: the channel is alive, and the call only writes its result.
-        check(
-            unsafe { rdma_create_id(self.channel.ptr(), &mut id, ptr::null_mut(), space) },
-            "rdma_create_id",
-        )?;
+        let code = unsafe { rdma_create_id(self.channel.ptr(), &mut id, ptr::null_mut(), space) };
+        check(code, "rdma_create_id")?;
         self.own(id)
     }
 
@@ -279,10 +277,8 @@ impl Cm {
             }
             let mut event = ptr::null_mut();
             // SAFETY: the channel is alive, and the call only writes its result.
-            check(
-                unsafe { rdma_get_cm_event(self.channel.ptr(), &mut event) },
-                "rdma_get_cm_event",
-            )?;
+            let code = unsafe { rdma_get_cm_event(self.channel.ptr(), &mut event) };
+            check(code, "rdma_get_cm_event")?;
             let event = Event(NonNull::new(event).ok_or_else(|| failed!("rdma_cm gave no event"))?);
             match event.get().event {
                 kind if kind == wanted => return Ok(event),

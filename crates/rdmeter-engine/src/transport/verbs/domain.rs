@@ -126,9 +126,7 @@ impl Resources {
 
     pub fn memory(&self) -> Memory {
         // SAFETY: the region is registered.
-        Memory {
-            address: self.buffers.inbox.start() as u64,
-            rkey: unsafe { (*self.inbox.ptr()).rkey },
-        }
+        let rkey = unsafe { (*self.inbox.ptr()).rkey };
+        Memory { address: self.buffers.inbox.start() as u64, rkey }
     }
 }
