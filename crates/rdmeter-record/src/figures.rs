@@ -9,6 +9,8 @@ use crate::{Histogram, Latency, Run};
 
 /// /proc/stat moves in steps of 10 ms, so less than this says nothing.
 const SHORTEST_HOST_WINDOW_NS: u64 = 100_000_000;
+/// The kernel tells user from system time by sampling at its tick. This is ten ticks at 250 Hz.
+const SHORTEST_SPLIT_NS: f64 = 40e6;
 
 /// One of something for each end.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -153,6 +155,14 @@ impl Figures {
         let all: Vec<&Self> = runs.iter().map(|run| &run.figures).collect();
         let merged = Histogram::merged(runs.iter().filter_map(|run| run.histogram.as_ref()));
         let p50 = typical_of(&all, |run| run.latency_ns.as_ref()?.p50);
+        let operations = sum_of(&all, |run| run.operations);
+        let cpu = each_end(&all, |run| &run.cpu, Cpu::over).map(|cpu| {
+            let used_ns = cpu.ns_per_op.zip(operations).map(|(each, count)| each * count as f64);
+            match used_ns {
+                Some(..SHORTEST_SPLIT_NS) => Cpu { user_pct: None, system_pct: None, ..*cpu },
+                _ => cpu.clone(),
+            }
+        });
         Self {
             latency_ns: merged.latency().map(|latency| Latency { p50, ..latency }),
             ops_per_s: typical_of(&all, |run| run.ops_per_s),
@@ -160,12 +170,12 @@ impl Figures {
             sent_per_s: typical_of(&all, |run| run.sent_per_s),
             link_pct: typical_of(&all, |run| run.link_pct),
             longest_gap_ns: all.iter().filter_map(|run| run.longest_gap_ns).max(),
-            operations: sum_of(&all, |run| run.operations),
+            operations,
             warmup_operations: sum_of(&all, |run| run.warmup_operations),
             lost: sum_of(&all, |run| run.lost),
             verified: sum_of(&all, |run| run.verified),
             sleeps_per_op: mean_of(&all, |run| run.sleeps_per_op),
-            cpu: each_end(&all, |run| &run.cpu, Cpu::over),
+            cpu,
             counters: each_end(&all, |run| &run.counters, add_counters),
             error_counters: each_end(&all, |run| &run.error_counters, add_counters),
         }

@@ -16,7 +16,7 @@ mod warnings;
 pub use figures::{Counters, Cpu, Ends, Figures, Series};
 pub use histogram::{Histogram, Latency};
 pub use job::{Fabric, Impossible, Job, Side, Stream, VerbsOptions, Workload};
-pub use machine::{Clock, Host, Port, Virtualisation};
+pub use machine::{BlueFlame, Clock, Host, Port, Virtualisation};
 pub use plan::{Limit, Plan, PlanError, Schedule};
 pub use record::{Cell, Comparison, Record, Run};
 pub use settings::{Lists, SETTINGS, Setting, Settings, Test};

@@ -54,6 +54,15 @@ pub struct Host {
     pub idle_host_pct: Option<f64>,
 }
 
+/// How one end's posts stood with mlx5's BlueFlame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlueFlame {
+    /// Whether the provider's switch was on.
+    pub on: bool,
+    /// Whether the posts were of a kind that uses it when it is on.
+    pub eligible: bool,
+}
+
 /// An RDMA port, as a cell used it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Port {
@@ -85,6 +94,8 @@ pub struct Port {
     pub inline_limit: u32,
     /// Whether this end's requests were inline. `None` if they cannot be.
     pub inline: Option<bool>,
+    /// `None` if this end posts nothing, or the device has no switch for it.
+    pub blueflame: Option<BlueFlame>,
     /// Whether rdma_cm made the connections.
     pub cm: bool,
     /// The link's data rate, as the port reports it.

@@ -156,6 +156,7 @@ impl Cell {
         if let Ends { local: Some(local), peer: Some(peer) } = &ports {
             (settings.device, settings.peer_device) = (Some(name(local)), Some(name(peer)));
             settings.inline = local.inline.map(Into::into);
+            settings.blueflame = local.blueflame.map(|state| state.on.into());
             settings.connect = Some(if local.cm { Connect::Cm } else { Connect::Control });
             if settings.qp != Some(QpType::Ud) {
                 settings.mtu = Mtu::try_from(u64::from(local.mtu)).ok();

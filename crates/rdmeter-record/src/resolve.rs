@@ -78,11 +78,12 @@ fn complete_stream(cell: &mut Settings, size: Size) {
 fn complete_verbs(cell: &mut Settings, op: Op) {
     if cell.transport != Some(Transport::Verbs) {
         (cell.device, cell.peer_device, cell.gid_index, cell.peer_gid_index) = Default::default();
-        (cell.connect, cell.qp, cell.inline) = Default::default();
+        (cell.connect, cell.qp, cell.inline, cell.blueflame) = Default::default();
         (cell.mtu, cell.service_level, cell.traffic_class) = Default::default();
         return;
     }
     cell.connect.get_or_insert(Connect::Auto);
+    cell.blueflame.get_or_insert(Switch::Auto);
     cell.inline = (!op.fetches()).then(|| cell.inline.unwrap_or(Switch::Auto));
     if *cell.qp.get_or_insert(QpType::Rc) == QpType::Ud {
         cell.mtu = None;

@@ -61,7 +61,7 @@ impl Setting {
 
     /// Whether only an RDMA device has it.
     pub fn needs_verbs(&self) -> bool {
-        let keys = "device peer_device gid_index peer_gid_index connect qp inline mtu service_level traffic_class";
+        let keys = "device peer_device gid_index peer_gid_index connect qp inline blueflame mtu service_level traffic_class";
         keys.split(' ').any(|key| key == self.key)
     }
 
@@ -136,6 +136,9 @@ settings! {
     size: Size, "BYTES", [Lat, Bw];
     /// Copy the payload into the request: on, off, or auto, which is on where it fits
     inline: Switch, "SWITCH", [Lat, Bw];
+    /// mlx5 only: write a lone, small request straight to the adapter: on, off, or auto, which
+    /// leaves it to the provider
+    blueflame: Switch, "SWITCH", [Lat, Bw];
     /// Path MTU, from 256 to 4096. Default: the smaller of the two ports'
     mtu: Mtu, "BYTES", [Lat, Bw];
     /// Service level, from 0 to 15. Default: 0

@@ -47,11 +47,13 @@ fn about_the_setup(record: &Record) -> Vec<Warning> {
     }
     let mut ports = ran().flat_map(|cell| [&cell.ports.local, &cell.ports.peer]).flatten();
     if let Some(port) = ports.find(|port| port.software) {
-        let message = format!(
-            "{} is software, not an RDMA adapter. Its work is done by the CPUs, partly outside \
-             the process: see the machine's share.",
-            port.device
-        );
+        let meaning = match &port.firmware {
+            Some(name) if name.starts_with("stand-in") => "It is a stand-in for testing programs.",
+            _ => {
+                "Its work is done by the CPUs, partly outside the process: see the machine's share."
+            }
+        };
+        let message = format!("{} is software, not an RDMA adapter. {meaning}", port.device);
         found.push(Warning::new("software-device", message));
     }
     if ran().any(|cell| cell.settings.transport == Some(Transport::Shm)) {
@@ -62,6 +64,19 @@ fn about_the_setup(record: &Record) -> Vec<Warning> {
     if ran().any(|cell| cell.settings.verify) {
         let message = "--verify adds work and messages: take times from a run without it.";
         found.push(Warning::new("verifying", message));
+    }
+    let switched = record.varying().iter().any(|setting| setting.key == "blueflame");
+    let ineligible = |cell: &Cell| {
+        cell.ports
+            .local
+            .as_ref()
+            .and_then(|port| port.blueflame)
+            .is_some_and(|state| !state.eligible)
+    };
+    if switched && ran().any(ineligible) {
+        let message = "BlueFlame carries only a lone request of up to 256 bytes, inline payload \
+                       included, so the switch changes nothing for some of these cells.";
+        found.push(Warning::new("blueflame-ineligible", message));
     }
     found
 }

@@ -123,10 +123,10 @@ impl<'a> Experiment<'a> {
             local: assignment(Role::Local, &cell.ports.local),
             peer: assignment(Role::Peer, &cell.ports.peer),
         };
-        let local = End::Own(Worker::spawn(&self.worker)?);
+        let local = End::Own(Worker::spawn(&self.worker, settings)?);
         let peer = match &mut self.session {
             Some(session) => End::Served(session),
-            None => End::Own(Worker::spawn(&self.worker)?),
+            None => End::Own(Worker::spawn(&self.worker, settings)?),
         };
         let mut conductor = Conductor::new(local, peer, self.plan.timeout, interrupted);
         let outcome = conductor.conduct(assignments);

@@ -8,10 +8,13 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use rdmeter_record::Settings;
+
 use super::TOKEN_VARIABLE;
 use super::wire::{LONGEST_LINE, Wire};
 use crate::Result;
 use crate::error::Context;
+use crate::transport::verbs::blueflame_environment;
 
 /// How long a worker gets to tear down its queues, and then to die when it is killed.
 const GRACE: Duration = Duration::from_secs(1);
@@ -32,12 +35,14 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(command: &WorkerCommand) -> Result<Self> {
+    /// Starts one with the environment that `settings` need.
+    pub fn spawn(command: &WorkerCommand, settings: &Settings) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().context("cannot start a worker")?;
         let child = Command::new(&command.program)
             .arg0("rdmeter")
             .args(&command.arguments)
             .env_remove(TOKEN_VARIABLE)
+            .envs(blueflame_environment(settings.blueflame).iter().copied())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             // Ctrl-C is the controller's to handle.

@@ -184,7 +184,7 @@ impl Server {
             Order::Prepare(assignment) => {
                 // As the local end it would call out, to wherever the client said.
                 (assignment.role, assignment.route) = (Role::Peer, Some(route));
-                match Worker::spawn(&self.worker) {
+                match Worker::spawn(&self.worker, &assignment.settings) {
                     Ok(started) => *worker = Some(started),
                     Err(error) => return Some(Reply::Failed(error)),
                 }

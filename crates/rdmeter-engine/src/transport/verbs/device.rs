@@ -192,6 +192,12 @@ impl Device {
         Some(link.file_name()?.to_string_lossy().into()).filter(|_| !self.is_software())
     }
 
+    /// Whether its provider is mlx5, or a stand-in for it.
+    pub fn is_mlx5(&self) -> bool {
+        self.driver().is_some_and(|driver| driver.starts_with("mlx5"))
+            || self.firmware.as_deref() == Some("stand-in for mlx5")
+    }
+
     /// rxe and siw name the interface that they run on in `parent`, and a stand-in says so itself.
     pub fn is_software(&self) -> bool {
         let description = read_line(self.sysfs.join("node_desc")).unwrap_or_default();

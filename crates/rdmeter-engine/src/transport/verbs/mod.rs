@@ -1,5 +1,6 @@
 //! RDMA through libibverbs, which is loaded at run time.
 
+mod blueflame;
 mod chain;
 mod choose;
 mod cm;
@@ -17,9 +18,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rdma_mummy_sys::{ibv_create_qp, ibv_destroy_qp, ibv_qp};
-use rdmeter_record::{Connect, Fabric, Port, QpType, VerbsOptions};
+use rdmeter_record::{BlueFlame, Connect, Fabric, Port, QpType, VerbsOptions};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use blueflame::environment as blueflame_environment;
 pub use device::missing_device;
 pub use queues::VerbsQueues;
 pub(super) use status::explain_status;
@@ -64,6 +66,7 @@ pub struct Verbs {
     choice: Choice,
     plan: QueuePlan,
     inline_limit: u32,
+    blueflame: Option<BlueFlame>,
     address: Address,
 }
 
@@ -104,6 +107,7 @@ impl Transport for Verbs {
         };
         let plan = QueuePlan::new(&layout, &options, &device.name, inline_limit)?;
         let completions = plan.check(&layout, threads, device, &choice.port)?;
+        let blueflame = blueflame::state(device, options.blueflame, layout.outgoing, &plan)?;
         let resources = (0..).zip(Buffers::private(&layout, threads)?);
         let resources = resources
             .map(|(thread, buffers)| domain.resources(buffers, &layout, completions, thread));
@@ -144,6 +148,7 @@ impl Transport for Verbs {
             choice,
             plan,
             inline_limit,
+            blueflame,
             address: address.clone(),
         };
         Ok((this, address))
@@ -252,6 +257,7 @@ impl Verbs {
             mtu,
             inline_limit: self.inline_limit,
             inline: can_inline.then_some(self.plan.inline > 0),
+            blueflame: self.blueflame,
             cm: self.cm.is_some(),
             link_bits_per_s: port.bits_per_s,
         }
