@@ -1,0 +1,47 @@
+//! One guest for each kernel, shared by all tests.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rdmeter_lab::{Config, Lab, Request, Topology};
+
+use crate::common::{DEADLINE, RDMETER, Ran};
+
+pub const KERNELS: [&str; 2] = ["6.12", "6.1"];
+
+static GUESTS: Mutex<[Option<Lab>; 2]> = Mutex::new([None, None]);
+
+/// The right to keep the machine's CPUs busy. Two guests at work would starve each other.
+pub struct Turn(MutexGuard<'static, [Option<Lab>; 2]>);
+
+pub fn turn() -> Turn {
+    Turn(GUESTS.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+impl Turn {
+    /// Runs a shell script in a guest with four links.
+    pub fn run(&mut self, kernel: &str, script: &str) -> Ran {
+        let guest = &mut self.0[KERNELS.iter().position(|&known| known == kernel).unwrap()];
+        // A guest that fails is dropped, so the next test has a new one.
+        let mut lab = guest.take().unwrap_or_else(|| {
+            let folder = env!("CARGO_TARGET_TMPDIR").into();
+            let config = Config {
+                topology: Topology { hosts: 1, links: 4 },
+                ..Config::new(kernel.parse().unwrap(), RDMETER.into(), folder)
+            };
+            Lab::boot(&config, &|_| ()).unwrap()
+        });
+        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let code = lab.run(Request::new(["sh", "-ec", script]), DEADLINE, &mut output, &mut errors);
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let ran = Ran { code: code.unwrap().into(), output: text(output), errors: text(errors) };
+        *guest = Some(lab);
+        ran
+    }
+
+    /// Runs it with faults, which are cleared however it ends.
+    pub fn run_impaired(&mut self, kernel: &str, fault: &str, script: &str) -> Ran {
+        let place = fault.split(':').next().unwrap();
+        let clear = format!("trap 'rdmeter lab --fault {place}:both:clear' EXIT");
+        self.run(kernel, &format!("{clear}; rdmeter lab --fault {fault}; {script}"))
+    }
+}

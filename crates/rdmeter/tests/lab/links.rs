@@ -1,0 +1,74 @@
+//! Faults, and how they show in the figures.
+
+use crate::common::*;
+use crate::guest::turn;
+
+fn on_link(link: u8, test: &str) -> String {
+    format!(
+        "rdmeter {test} --device rxe{link}a --peer-device rxe{link}b --wait event --rounds 1 --json"
+    )
+}
+
+#[test]
+fn a_delay_shows_on_its_own_link_alone_and_in_no_error_counter() {
+    for link in 0..4 {
+        let script = on_link(link, "lat --count 15");
+        let record = turn().run_impaired("6.12", "link2:return:delay=20ms", &script).measured();
+        let cell = &record.cells[0];
+        assert_eq!(p50(cell) >= 20e6, link == 2, "link {link}: {} ns", p50(cell));
+        for (_, errors) in cell.figures.error_counters.named() {
+            assert_eq!(errors, &Some(Default::default()), "link {link}");
+        }
+    }
+}
+
+#[test]
+fn a_fault_has_a_direction() {
+    for (direction, is_delayed) in [("forward", true), ("return", false)] {
+        let script = on_link(1, "lat --measure delivery --count 5");
+        let record = turn().run_impaired("6.12", &format!("link1:{direction}:delay=30ms"), &script);
+        assert_eq!(p50(&record.measured().cells[0]) >= 30e6, is_delayed, "{direction}");
+    }
+}
+
+#[test]
+fn loss_is_counted_on_datagrams_and_retried_on_a_reliable_connection() {
+    let script = on_link(0, "bw --op send --qp ud,rc --size 64 --depth 16 --count 300");
+    let record = turn().run_impaired("6.12", "link0:forward:loss=10%", &script).measured();
+    let [datagrams, reliable] = [0, 1].map(|cell| &record.cells[cell].figures);
+    assert!((5..100).contains(&datagrams.lost.unwrap()), "{datagrams:?}");
+    assert!(reliable.lost == Some(0) && warns(&record, "port-errors"));
+}
+
+#[test]
+fn a_stream_reports_what_a_slow_link_delivers() {
+    let script = on_link(0, "bw --size 1K --depth 4 --time 1s");
+    let record = turn().run_impaired("6.12", "link0:forward:rate=1mbit", &script).measured();
+    let bits_per_s = 8.0 * record.cells[0].figures.bytes_per_s.unwrap();
+    assert!((0.2e6..1e6).contains(&bits_per_s), "{bits_per_s}");
+}
+
+#[test]
+fn a_stall_in_mid_run_shows_in_the_series() {
+    let script = format!(
+        "sent() {{ cat /sys/class/infiniband/rxe0a/ports/1/hw_counters/sent_pkts; }}
+        before=$(sent)
+        {} &
+        while [ $(sent) = $before ]; do sleep 0.1; done
+        sleep 1.5; rdmeter lab --fault link0:both:delay=120ms; sleep 0.5
+        rdmeter lab --fault link0:both:clear; wait $!",
+        on_link(0, "bw --size 64 --depth 1 --time 6s")
+    );
+    let record = turn().run("6.12", &script).measured();
+    let run = &record.cells[0].runs[0];
+    assert!(run.figures.longest_gap_ns.unwrap() >= 200_000_000 && warns(&record, "stall"));
+    let series = run.series.as_ref().unwrap();
+    let silent = series.operations.split(|&count| count > 0).map(<[u64]>::len).max().unwrap();
+    assert!(silent as u64 * series.interval_ns >= 180_000_000, "{silent}");
+}
+
+#[test]
+fn a_dead_link_fails_the_run_with_the_reason() {
+    let ran = turn().run_impaired("6.12", "link1:both:loss=100%", &on_link(1, "lat"));
+    ran.exits(1).says("check");
+}

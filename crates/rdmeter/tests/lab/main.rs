@@ -1,0 +1,9 @@
+//! Real verbs, on Soft-RoCE in the lab. A lab that does not boot is a failure.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod command;
+mod guest;
+mod links;
+mod verbs;
