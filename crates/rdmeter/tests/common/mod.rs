@@ -114,6 +114,13 @@ pub fn children(parent: u32) -> Vec<u32> {
     lists.collect::<Vec<_>>().join(" ").split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
+/// Whether a worker has started its timed loop.
+pub fn is_measuring(worker: &u32) -> bool {
+    let mut tasks =
+        std::fs::read_dir(format!("/proc/{worker}/task")).into_iter().flatten().flatten();
+    tasks.any(|task| std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"measure\n"))
+}
+
 /// A zombie has ended, though in a container nothing may ever reap it.
 pub fn is_running(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))

@@ -49,25 +49,6 @@ fn a_stream_reports_what_a_slow_link_delivers() {
 }
 
 #[test]
-fn a_stall_in_mid_run_shows_in_the_series() {
-    let script = format!(
-        "sent() {{ cat /sys/class/infiniband/rxe0a/ports/1/hw_counters/sent_pkts; }}
-        before=$(sent)
-        {} &
-        while [ $(sent) = $before ]; do sleep 0.1; done
-        sleep 1.5; rdmeter lab --fault link0:both:delay=120ms; sleep 0.5
-        rdmeter lab --fault link0:both:clear; wait $!",
-        on_link(0, "bw --size 64 --depth 1 --time 6s")
-    );
-    let record = turn().run("6.12", &script).measured();
-    let run = &record.cells[0].runs[0];
-    assert!(run.figures.longest_gap_ns.unwrap() >= 200_000_000 && warns(&record, "stall"));
-    let series = run.series.as_ref().unwrap();
-    let silent = series.operations.split(|&count| count > 0).map(<[u64]>::len).max().unwrap();
-    assert!(silent as u64 * series.interval_ns >= 180_000_000, "{silent}");
-}
-
-#[test]
 fn a_dead_link_fails_the_run_with_the_reason() {
     let ran = turn().run_impaired("6.12", "link1:both:loss=100%", &on_link(1, "lat"));
     ran.exits(1).says("check");

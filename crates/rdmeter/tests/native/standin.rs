@@ -182,7 +182,7 @@ fn every_call_that_fails_is_named_and_nothing_is_torn_down_out_of_order() {
         ("ibv_poll_cq=1@20", "ibv_poll_cq failed"),
         ("ibv_req_notify_cq=5", "ibv_req_notify_cq failed"),
         ("ibv_get_cq_event=5", "ibv_get_cq_event failed"),
-        ("completion=4@20", "protection"),
+        ("completion=4@20", "IBV_WC_LOC_PROT_ERR"),
     ] {
         let ran = device.rdmeter(arguments).env("STANDIN_FAIL", failure).run().exits(1).says(told);
         assert_eq!(ran.record().cells[0].figures.latency_ns, None, "{failure}");

@@ -1,6 +1,7 @@
 //! shm and sockets.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -105,4 +106,25 @@ fn only_a_waiter_that_may_sleep_does() {
         record.cells.iter().map(|cell| cell.figures.sleeps_per_op.unwrap()).collect();
     let peer_sleeps = record.cells[2].figures.cpu.peer.sleeps_per_op.unwrap();
     assert!(sleeps[..2] == [0.0, 0.0] && sleeps[2] + peer_sleeps > 0.1, "{sleeps:?}");
+}
+
+#[test]
+fn a_stall_in_mid_run_shows_in_the_series() {
+    let mut command =
+        rdmeter("bw --transport shm --size 64 --wait event --rounds 1 --time 4s --json");
+    let child = command.stdout(Stdio::piped()).spawn().unwrap();
+    eventually("both ends measure", || {
+        children(child.id()).into_iter().filter(is_measuring).count() == 2
+    });
+    let worker = children(child.id())[1];
+    for (pause, then) in [(1000, libc::SIGSTOP), (400, libc::SIGCONT)] {
+        std::thread::sleep(Duration::from_millis(pause));
+        signal(worker, then);
+    }
+    let record = Ran::from(child.wait_with_output().unwrap()).measured();
+    let run = &record.cells[0].runs[0];
+    assert!(run.figures.longest_gap_ns.unwrap() >= 200_000_000 && warns(&record, "stall"));
+    let series = run.series.as_ref().unwrap();
+    let silent = series.operations.split(|&count| count > 0).map(<[u64]>::len).max().unwrap();
+    assert!(silent as u64 * series.interval_ns >= 180_000_000, "{silent}");
 }

@@ -1,0 +1,110 @@
+//! The benchmarks behind docs/benchmarks.md. `./dev bench` builds and runs them.
+
+mod bare;
+mod ceiling;
+mod programs;
+mod rounds;
+mod sockets;
+mod soft_roce;
+mod table;
+
+use std::process::{Command, ExitCode};
+
+use clap::{Parser, ValueEnum};
+
+use programs::beside_us;
+use table::Table;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Runs contenders in shuffled rounds, and prints the median of their paired ratios with its 95%
+/// interval. It exits with 3 if a target is missed. Keep the machine quiet meanwhile.
+#[derive(Parser)]
+struct Cli {
+    /// Which to run [default: all]
+    benchmarks: Vec<Benchmark>,
+    /// Rounds, in place of each benchmark's own number
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    rounds: Option<u32>,
+    /// Only the rows whose name has this in it
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
+    /// Be the bare loop
+    #[arg(long, hide = true)]
+    bare: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// The tools' own cost, on the null stand-in device, beside perftest
+    Ceiling,
+    /// Many queue pairs and two threads, on the null stand-in device
+    Scaling,
+    /// Latency agrees with perftest's, in a 6.1 guest
+    Agreement,
+    /// No slower than perftest on Soft-RoCE, in a guest of each kernel
+    SoftRoce,
+    /// tcp on loopback, beside qperf and sockperf
+    Sockets,
+}
+
+impl Benchmark {
+    /// The kernels that it runs on in the lab, its rounds, and what fills its table.
+    fn recipe(self) -> (&'static [&'static str], u32, fn(&mut Table) -> Result<()>) {
+        match self {
+            Self::Ceiling => (&[], 15, ceiling::beside_perftest),
+            Self::Scaling => (&[], 15, ceiling::scaling),
+            Self::Agreement => (&["6.1"], 30, soft_roce::agreement),
+            Self::SoftRoce => (&["6.1", "6.12"], 10, soft_roce::no_slower),
+            Self::Sockets => (&[], 10, sockets::beside_rivals),
+        }
+    }
+}
+
+/// Returns whether every target was met.
+fn run(benchmark: Benchmark, cli: &Cli) -> Result<bool> {
+    let name = benchmark.to_possible_value().ok_or("it has no name")?;
+    let (kernels, rounds, fill) = benchmark.recipe();
+    let rounds = cli.rounds.unwrap_or(rounds);
+    if kernels.is_empty() || std::env::var_os("LAB_ADDR").is_some() {
+        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;
+        println!("\n{}: {rounds} rounds on Linux {}\n", name.get_name(), kernel.trim());
+        let mut table = Table::start(rounds, &cli.only);
+        fill(&mut table)?;
+        return Ok(table.all_met());
+    }
+    let mut all_met = true;
+    for kernel in kernels {
+        let status = Command::new(beside_us("rdmeter")?)
+            .args(["lab", "--kernel", kernel, "--"])
+            .arg(std::env::current_exe()?)
+            .args([name.get_name(), "--rounds", &rounds.to_string(), "--only", &cli.only])
+            .status()?;
+        match status.code() {
+            Some(code @ (0 | 3)) => all_met &= code == 0,
+            _ => return Err(format!("it failed in the {kernel} guest").into()),
+        }
+    }
+    Ok(all_met)
+}
+
+fn run_all(cli: &Cli) -> Result<bool> {
+    if cli.bare {
+        println!("{}", bare::messages_per_second()?);
+        return Ok(true);
+    }
+    let chosen =
+        if cli.benchmarks.is_empty() { Benchmark::value_variants() } else { &cli.benchmarks };
+    chosen.iter().try_fold(true, |all_met, &benchmark| Ok(run(benchmark, cli)? && all_met))
+}
+
+fn main() -> ExitCode {
+    match run_all(&Cli::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(3),
+        Err(error) => {
+            eprintln!("rdmeter-bench: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
