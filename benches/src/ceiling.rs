@@ -51,7 +51,7 @@ impl Null {
 
     fn rate(&self, settings: &str) -> Result<f64> {
         measured(
-            self.rdmeter(&format!("bw --size 8 --depth 128 --time 500ms {settings}"))?.ops_per_s,
+            self.rdmeter(&format!("bw --size 8 --depth 128 --time 300ms {settings}"))?.ops_per_s,
         )
     }
 

@@ -76,7 +76,7 @@ impl Server {
     pub fn start(command: impl FnOnce(u16) -> Command) -> Result<(Self, u16)> {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let mut command = command(port);
-        let mut server = Self(command.stdout(Stdio::null()).spawn()?);
+        let mut server = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
         // Connecting to find out would use up perftest's only connection.
         let listens = |table| {
             let sockets = std::fs::read_to_string(table).unwrap_or_default();

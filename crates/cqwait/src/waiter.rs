@@ -75,7 +75,7 @@ impl<P: Platform> Waiter<P> {
     /// # Errors
     ///
     /// Whatever the source reports, and `InvalidInput` if `into` is empty.
-    #[inline]
+    #[inline(always)]
     pub fn wait<S: Source>(
         &mut self,
         source: &mut S,
@@ -91,7 +91,6 @@ impl<P: Platform> Waiter<P> {
     }
 
     /// A short wait ends before the first look at the clock, so polling adds nothing to it.
-    #[inline]
     fn poll_only<S: Source>(
         &mut self,
         source: &mut S,

@@ -35,7 +35,7 @@ pub struct Signal {
 }
 
 /// The signals among requests that were admitted together, in order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signals {
     next: Signal,
     every: u32,
@@ -67,8 +67,7 @@ impl SendWindow {
         let every = self.signal_every;
         let alike = count == every || count > every && count.is_multiple_of(every);
         let requests = if alike { room } else { room.min(every - self.tail - 1) };
-        // Most chains are single requests, and dividing is slow.
-        if count <= 1 { requests * count } else { requests / count }
+        if count == 0 { 0 } else { quotient(requests, count) }
     }
 
     /// Whether every request has been retired.
@@ -100,7 +99,7 @@ impl SendWindow {
         self.tail = match self.tail + count {
             total if total < every => total,
             total if total == every => 0,
-            total => total % every,
+            total => total - quotient(total, every) * every,
         };
         let flushed = if flush && count > 0 { std::mem::take(&mut self.tail) } else { 0 };
         Some(Signals { next, every, count, flushed })
@@ -112,6 +111,15 @@ impl SendWindow {
     pub fn retire(&mut self, retires: u32) {
         self.room += retires.min(self.depth - self.room - self.tail);
     }
+}
+
+/// Dividing takes as long as several posts, and most divisors here are powers of two.
+#[inline]
+fn quotient(dividend: u32, divisor: u32) -> u32 {
+    if divisor.is_power_of_two() {
+        return dividend >> divisor.trailing_zeros();
+    }
+    dividend / divisor
 }
 
 impl Signals {

@@ -37,7 +37,8 @@ impl Clock {
         Some(Self { counter: true, scale: u64::try_from(scale).ok().filter(|&scale| scale > 0)? })
     }
 
-    /// Ticks, read after all that came before and before all that comes after.
+    /// Ticks, read only once all that came before has finished. What comes after cannot start
+    /// before the reading does, so two readings never span less than what lies between them.
     #[inline(always)]
     pub fn now(&self) -> u64 {
         if self.counter { counter::ordered() } else { monotonic_nanos() }
@@ -108,9 +109,7 @@ mod counter {
         // SAFETY: every x86-64 processor has both instructions.
         unsafe {
             _mm_lfence();
-            let ticks = _rdtsc();
-            _mm_lfence();
-            ticks
+            _rdtsc()
         }
     }
 
@@ -132,7 +131,7 @@ mod counter {
     pub fn ordered() -> u64 {
         let ticks;
         // SAFETY: Linux lets user space read the virtual counter.
-        unsafe { asm!("isb", "mrs {}, cntvct_el0", "isb", out(reg) ticks, options(nostack)) };
+        unsafe { asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack)) };
         ticks
     }
 

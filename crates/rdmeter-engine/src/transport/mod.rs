@@ -23,6 +23,7 @@ pub use layout::{Flow, Layout, Role};
 pub use memory::{Buffers, Region, Slot};
 
 use crate::Result;
+use crate::host::Clock;
 
 /// One thread's connected queues, whose completions all arrive in one place.
 ///
@@ -34,6 +35,13 @@ pub trait Queues: Source<Completion = WorkCompletion> {
 
     /// Posts a chain of `count` requests `times` over. Only `signals` complete, each time.
     fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()>;
+
+    /// Posts one request on the first queue, and returns the time just before it was handed over.
+    #[inline(always)]
+    fn post_timed(&mut self, signals: Signals, clock: Clock) -> io::Result<u64> {
+        let start = clock.now();
+        self.post(0, 1, signals, 1).map(|()| start)
+    }
 
     /// Makes room for one more arrival, in place of one that has been dealt with.
     fn recycle(&mut self, _queue: usize) -> io::Result<()> {

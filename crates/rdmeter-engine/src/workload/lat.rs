@@ -122,8 +122,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
         };
         self.sent += 1;
 
-        let start = clock.now();
-        self.queues.post(0, 1, signals, 1)?;
+        let start = self.queues.post_timed(signals, clock)?;
         self.posted_at[usize::from(stamp)] = answered.then_some(start);
         let mut now = start;
         if self.measure == Measure::Completion {

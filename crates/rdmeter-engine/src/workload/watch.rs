@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use cqwait::verbs::WorkCompletion;
 use cqwait::{Armed, Interest, Notify, Signals, Source};
 
+use crate::host::Clock;
 use crate::transport::{Buffers, Queues, Tag};
 
 /// Looks at the memory for each look at the completion queue, which is the slower.
@@ -60,5 +61,10 @@ impl<Q: Queues> Queues for Watched<'_, Q> {
     #[inline]
     fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()> {
         self.queues.post(queue, count, signals, times)
+    }
+
+    #[inline]
+    fn post_timed(&mut self, signals: Signals, clock: Clock) -> io::Result<u64> {
+        self.queues.post_timed(signals, clock)
     }
 }

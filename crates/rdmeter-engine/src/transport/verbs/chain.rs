@@ -32,6 +32,8 @@ pub struct Chain {
     /// Requests for each message: two if it is chased.
     step: u32,
     flags: u32,
+    /// The length and the signals of the last post.
+    marked: Option<(u32, Signals)>,
 }
 
 // SAFETY: its pointers lead only into its own allocations.
@@ -69,7 +71,7 @@ impl Chain {
             unsafe { (*first.add(index - 1)).next = first.add(index) };
         }
         let end = first.wrapping_add(requests.len());
-        Self { _requests: requests, _gather: gather, end, len: flow.batch, step, flags }
+        Self { _requests: requests, _gather: gather, end, len: flow.batch, step, flags, marked: None }
     }
 
     /// The request for message `index` of a chain of `count`.
@@ -79,22 +81,23 @@ impl Chain {
         self.end.wrapping_sub(((count - index) * self.step) as usize)
     }
 
-    /// Makes these requests signalled, until `unmark`.
+    /// Makes these requests signalled, and no others. A stream often repeats its last marks.
     #[inline(always)]
     pub fn mark(&mut self, queue: usize, count: u32, signals: Signals) {
+        if self.marked.as_ref().is_some_and(|marked| marked.0 == count && marked.1 == signals) {
+            return;
+        }
+        if let Some((count, stale)) = self.marked.replace((count, signals.clone())) {
+            for signal in stale {
+                // SAFETY: it is one of this chain's, and nothing else is using it.
+                unsafe { (*self.request(count, signal.index)).send_flags = self.flags };
+            }
+        }
         for signal in signals {
             // SAFETY: it is one of this chain's, and nothing else is using it.
             let request = unsafe { &mut *self.request(count, signal.index) };
             request.wr_id = Tag { queue, retires: signal.retires }.wr_id();
             request.send_flags = self.flags | SIGNALED;
-        }
-    }
-
-    #[inline(always)]
-    pub fn unmark(&mut self, count: u32, signals: Signals) {
-        for signal in signals {
-            // SAFETY: it is one of this chain's, and nothing else is using it.
-            unsafe { (*self.request(count, signal.index)).send_flags = self.flags };
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use super::domain::{Domain, Memory, Resources};
 use super::handle::{Handle, Zeroed, cause};
 use crate::Result;
 use crate::error::failed;
+use crate::host::Clock;
 use crate::transport::memory::RemoteInbox;
 use crate::transport::{Buffers, Layout, Queues, Tag};
 
@@ -105,6 +107,24 @@ impl VerbsQueues {
         }
         Ok(queues)
     }
+
+    /// Readies a chain, and returns the call that posts it.
+    #[inline(always)]
+    fn ready(&mut self, queue: usize, count: u32, signals: Signals) -> io::Result<impl Fn() -> io::Result<()>> {
+        let pair = &mut self.pairs[queue];
+        let Some(chain) = &mut pair.chain else { return Err(io::ErrorKind::Unsupported.into()) };
+        if let Some(ends) = &self.rotating {
+            chain.rotate(ends, queue, count, pair.sends_posted);
+            pair.sends_posted += u64::from(count);
+        }
+        chain.mark(queue, count, signals);
+        let (post_send, qp, first) = (self.post_send, pair.connection.qp.ptr(), chain.request(count, 0));
+        // SAFETY: the queue pair is alive, and the chain names only registered memory.
+        Ok(move || match unsafe { post_send(qp, first, MaybeUninit::uninit().as_mut_ptr()) } {
+            0 => Ok(()),
+            code => Err(refusal("ibv_post_send", code)),
+        })
+    }
 }
 
 impl Source for VerbsQueues {
@@ -135,26 +155,16 @@ impl Queues for VerbsQueues {
 
     #[inline(always)]
     fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()> {
-        let pair = &mut self.pairs[queue];
-        let Some(chain) = &mut pair.chain else { return Err(io::ErrorKind::Unsupported.into()) };
-        if let Some(ends) = &self.rotating {
-            assert_eq!(times, 1, "a chain has the slots of one post");
-            chain.rotate(ends, queue, count, pair.sends_posted);
-            pair.sends_posted += u64::from(count);
-        }
-        chain.mark(queue, count, signals.clone());
-        let (post_send, qp, first) =
-            (self.post_send, pair.connection.qp.ptr(), chain.request(count, 0));
-        let mut refused = ptr::null_mut();
-        for _ in 0..times {
-            // SAFETY: the queue pair is alive, and the chain names only registered memory.
-            let code = unsafe { post_send(qp, first, &mut refused) };
-            if code != 0 {
-                return Err(refusal("ibv_post_send", code));
-            }
-        }
-        chain.unmark(count, signals);
-        Ok(())
+        assert!(times == 1 || self.rotating.is_none(), "a chain has the slots of one post");
+        let post = self.ready(queue, count, signals)?;
+        (0..times).try_for_each(|_| post())
+    }
+
+    #[inline(always)]
+    fn post_timed(&mut self, signals: Signals, clock: Clock) -> io::Result<u64> {
+        let post = self.ready(0, 1, signals)?;
+        let start = clock.now();
+        post().map(|()| start)
     }
 
     #[inline]
