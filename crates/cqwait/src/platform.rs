@@ -1,10 +1,16 @@
 //! The clock and the sleep, behind a trait so that tests can run in virtual time.
 
+use std::ffi::c_int;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
-use crate::{Interest, Source};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{Interest, Source, timer};
+
+/// A sleep this long needs no exact end, which saves a system call.
+const LOOSE_NS: u64 = 1_000_000_000;
 
 /// Why a sleep ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +28,9 @@ pub trait Platform {
     /// Nanoseconds since a fixed moment.
     fn now(&mut self) -> u64;
 
+    /// Nanoseconds of CPU that this thread has used.
+    fn cpu_time(&mut self) -> u64;
+
     /// Sleeps until `source` has an event, `waker` is readable or `timeout_ns` has passed.
     fn sleep<S: Source>(
         &mut self,
@@ -31,16 +40,31 @@ pub trait Platform {
     ) -> io::Result<Wake>;
 }
 
-/// The monotonic clock and `ppoll`, which unlike `epoll_wait` takes a timeout in nanoseconds.
+/// A function with the contract of `poll(2)`.
+pub type PollFn = fn(&mut [libc::pollfd], c_int) -> c_int;
+
+/// The monotonic clock, `poll(2)` and a timerfd. Timeouts under a second are not rounded.
 #[derive(Debug)]
 pub struct System {
     epoch: Instant,
+    poll: PollFn,
     watched: Vec<libc::pollfd>,
+    timer: Option<OwnedFd>,
 }
 
 impl Default for System {
     fn default() -> Self {
-        Self { epoch: Instant::now(), watched: Vec::with_capacity(8) }
+        // SAFETY: the pointer and the length describe the slice.
+        Self::sleeping_in(|watched, millis| unsafe {
+            libc::poll(watched.as_mut_ptr(), watched.len() as _, millis)
+        })
+    }
+}
+
+impl System {
+    /// For descriptors that only their own library can sleep on, as rsockets need `rpoll`.
+    pub fn sleeping_in(poll: PollFn) -> Self {
+        Self { epoch: Instant::now(), poll, watched: Vec::with_capacity(8), timer: None }
     }
 }
 
@@ -48,6 +72,11 @@ impl Platform for System {
     #[inline]
     fn now(&mut self) -> u64 {
         self.epoch.elapsed().as_nanos() as u64
+    }
+
+    fn cpu_time(&mut self) -> u64 {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
     }
 
     fn sleep<S: Source>(
@@ -61,24 +90,29 @@ impl Platform for System {
         source.descriptors(&mut |fd, interest| watched.push(pollfd(fd, interest)));
         let from_source = watched.len();
         watched.extend(waker.map(|fd| pollfd(fd, Interest::Read)));
+        let from_others = watched.len();
 
-        let timeout = libc::timespec {
-            tv_sec: (timeout_ns / 1_000_000_000).min(i32::MAX as u64) as _,
-            tv_nsec: (timeout_ns % 1_000_000_000) as _,
-        };
-        // SAFETY: the pointer and length describe `watched`, and `timeout` outlives the call.
-        let ready = unsafe {
-            libc::ppoll(watched.as_mut_ptr(), watched.len() as _, &timeout, std::ptr::null())
-        };
-        match ready {
-            0 => Ok(Wake::Timer),
-            1.. if watched[..from_source].iter().any(|fd| fd.revents != 0) => Ok(Wake::Event),
-            1.. => Ok(Wake::Interrupt),
-            _ => match io::Error::last_os_error() {
+        let mut millis = c_int::try_from(timeout_ns.div_ceil(1_000_000)).unwrap_or(-1);
+        if timeout_ns < LOOSE_NS {
+            let timer = match &mut self.timer {
+                Some(timer) => timer,
+                none => none.insert(timer::new()?),
+            };
+            timer::set(&*timer, timeout_ns)?;
+            watched.push(pollfd((*timer).as_fd(), Interest::Read));
+            millis = -1;
+        }
+        if (self.poll)(watched, millis) < 0 {
+            return match io::Error::last_os_error() {
                 error if error.kind() == io::ErrorKind::Interrupted => Ok(Wake::Interrupt),
                 error => Err(error),
-            },
+            };
         }
+        Ok(match watched[..from_others].iter().position(|fd| fd.revents != 0) {
+            Some(ready) if ready < from_source => Wake::Event,
+            Some(_) => Wake::Interrupt,
+            None => Wake::Timer,
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::adaptive::Adaptive;
 
 /// How a [`Waiter`](crate::Waiter) spends the time until a completion.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Policy {
     /// Never sleep: the lowest latency, for a whole core.
@@ -15,21 +15,53 @@ pub enum Policy {
     /// Poll for this long, then sleep.
     Spin(Duration),
     /// Learn when completions tend to come, spin then, and sleep otherwise.
-    #[default]
-    Adaptive,
+    ///
+    /// It spins through waits that are cheaper than a sleep. If longer ones have a length that can
+    /// be foreseen, it sleeps most of each and wakes just in time to spin. It stops spinning where
+    /// that holds up the completion. It learns from its own last few dozen waits, so give each
+    /// kind of wait a waiter of its own.
+    Adaptive {
+        /// The share of a core, from 0 to 1, for spinning that costs more than sleeping would.
+        budget: f64,
+    },
 }
 
-/// What to do next, until a time counted from the start of the wait.
+impl Policy {
+    /// [`Adaptive`](Self::Adaptive) with a budget of a fifth of a core.
+    pub const ADAPTIVE: Self = Self::Adaptive { budget: 0.2 };
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::ADAPTIVE
+    }
+}
+
+/// What to do next. A time is counted from the start of the wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
-    Spin { until: u64 },
+    Spin,
     Sleep { until: u64 },
 }
 
-/// How a wait that found a completion went.
+/// How a wait has gone so far, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Outcome {
-    pub took: u64,
+pub(crate) struct Trace {
+    pub start: u64,
+    pub elapsed: u64,
+    pub spun: u64,
+    pub found: Option<Found>,
+    /// How long after the policy's timer the thread was running again.
+    pub lateness: Option<u64>,
+    /// The CPU time of a sleep, if it was measured.
+    pub sleep_cpu: Option<u64>,
+}
+
+/// What a wait was doing when its completion came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Found {
+    Spinning,
+    Sleeping,
 }
 
 /// A policy with its state.
@@ -45,7 +77,7 @@ impl Pacer {
             Policy::Poll => Self::Fixed { spin: u64::MAX },
             Policy::Event => Self::Fixed { spin: 0 },
             Policy::Spin(time) => Self::Fixed { spin: nanos(time) },
-            Policy::Adaptive => Self::Adaptive(Box::default()),
+            Policy::Adaptive { budget } => Self::Adaptive(Box::new(Adaptive::new(budget))),
         }
     }
 
@@ -53,19 +85,20 @@ impl Pacer {
         matches!(self, Self::Fixed { spin: u64::MAX })
     }
 
+    /// Learns from the last wait only as the next begins, when no completion is kept waiting.
     #[inline]
-    pub fn step(&self, elapsed: u64) -> Step {
-        let spin = match self {
-            Self::Fixed { spin } => *spin,
-            Self::Adaptive(adaptive) => adaptive.spin(),
-        };
-        if elapsed < spin { Step::Spin { until: spin } } else { Step::Sleep { until: u64::MAX } }
+    pub fn begin(&mut self, last: &Trace, now: u64) {
+        if let Self::Adaptive(adaptive) = self {
+            adaptive.begin(last, now);
+        }
     }
 
     #[inline]
-    pub fn observe(&mut self, outcome: Outcome) {
-        if let Self::Adaptive(adaptive) = self {
-            adaptive.observe(outcome);
+    pub fn step(&mut self, elapsed: u64) -> Step {
+        match self {
+            Self::Fixed { spin } if elapsed < *spin => Step::Spin,
+            Self::Fixed { .. } => Step::Sleep { until: u64::MAX },
+            Self::Adaptive(adaptive) => adaptive.step(elapsed),
         }
     }
 }

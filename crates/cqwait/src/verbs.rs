@@ -8,6 +8,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
+use std::time::Duration;
 
 use crate::{Armed, Interest, Notify, Source};
 
@@ -39,7 +40,7 @@ pub struct WorkCompletion {
 type PollCq = unsafe extern "C" fn(*mut c_void, c_int, *mut WorkCompletion) -> c_int;
 type ReqNotifyCq = unsafe extern "C" fn(*mut c_void, c_int) -> c_int;
 
-// The leading fields of three structs, which libibverbs.so.1 keeps fixed as its ABI.
+// The leading fields of its structs, which libibverbs.so.1 keeps fixed as its ABI.
 #[repr(C)]
 struct CqHead {
     context: *const ContextHead,
@@ -52,6 +53,29 @@ struct ContextHead {
     earlier_operations: [*const c_void; 11],
     poll_cq: PollCq,
     req_notify_cq: ReqNotifyCq,
+    later_operations: [*const c_void; 19],
+    descriptors_and_vectors: [c_int; 3],
+    mutex: libc::pthread_mutex_t,
+    /// All ones if a `ContextPrefix` lies before the context.
+    abi_compat: usize,
+}
+
+/// The end of `struct verbs_context`, which grows at its start.
+#[repr(C)]
+struct ContextPrefix {
+    modify_cq: Option<unsafe extern "C" fn(*mut c_void, *mut Moderation) -> c_int>,
+    later_operations: [*const c_void; 20],
+    placeholder: u64,
+    /// The size of as much of it as the library has, with the context.
+    size: usize,
+}
+
+/// `struct ibv_modify_cq_attr`.
+#[repr(C)]
+struct Moderation {
+    mask: u32,
+    count: u16,
+    period_us: u16,
 }
 
 #[repr(C)]
@@ -69,7 +93,7 @@ unsafe extern "C" {
     fn ibv_ack_cq_events(cq: *mut c_void, count: c_uint);
 }
 
-/// A borrowed `ibv_cq` with a completion channel of its own.
+/// A borrowed `ibv_cq` with a completion channel of its own, whose events nothing else takes.
 ///
 /// Drop it before the queue is destroyed: `ibv_destroy_cq` blocks until every event is acked, and
 /// dropping acks them.
@@ -96,8 +120,7 @@ impl RawCq {
     ///
     /// # Safety
     ///
-    /// `cq` points to an `ibv_cq` that outlives the result. No other queue uses its channel, and
-    /// nothing else takes that channel's events.
+    /// `cq` points to an `ibv_cq` that outlives the result.
     pub unsafe fn new<T>(cq: NonNull<T>) -> io::Result<Self> {
         // SAFETY: the caller vouches for the queue, and a queue's context outlives it.
         let (channel, poll_cq, req_notify_cq) = unsafe {
@@ -111,6 +134,41 @@ impl RawCq {
         let raw = Self { cq: cq.cast(), channel, poll_cq, req_notify_cq, armed: None, unacked: 0 };
         rustix::io::ioctl_fionbio(raw.descriptor(), true)?;
         Ok(raw)
+    }
+
+    /// Has the device hold an event back until `count` completions have come, or `period` has
+    /// passed since the first; see `ibv_modify_cq(3)`. Zero for both turns that off.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` if the device cannot, as Soft-RoCE cannot, and `InvalidInput` for values
+    /// beyond its limits.
+    pub fn moderate(&mut self, count: u16, period: Duration) -> io::Result<()> {
+        // SAFETY: the queue and its context are alive, and the prefix is read only where it exists.
+        let modify_cq = unsafe {
+            let context = self.cq.cast::<CqHead>().as_ref().context;
+            let prefix = context.cast::<ContextPrefix>().wrapping_sub(1);
+            let needed = size_of::<ContextPrefix>() + size_of::<ContextHead>();
+            let has_it = (*context).abi_compat == usize::MAX
+                && context.cast::<usize>().sub(1).read() >= needed;
+            if has_it { (*prefix).modify_cq } else { None }
+        };
+        let code = match (modify_cq, u16::try_from(period.as_nanos().div_ceil(1000))) {
+            (None, _) => libc::EOPNOTSUPP,
+            (_, Err(_)) => libc::EINVAL,
+            // SAFETY: the queue is alive, and the mask says that the moderation is filled in.
+            (Some(modify_cq), Ok(period_us)) => unsafe {
+                modify_cq(self.cq.as_ptr(), &mut Moderation { mask: 1, count, period_us })
+            },
+        };
+        match code.abs() {
+            0 => Ok(()),
+            libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the device cannot moderate its events",
+            )),
+            code => Err(failure("ibv_modify_cq", Some(io::Error::from_raw_os_error(code)))),
+        }
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -166,6 +224,12 @@ impl Source for RawCq {
                 _ => Err(failure("ibv_get_cq_event", Some(cause))),
             };
         }
+        if cq != self.cq.as_ptr() {
+            // SAFETY: a queue cannot be destroyed until its event is acked, which this does.
+            unsafe { ibv_ack_cq_events(cq, 1) };
+            let remedy = "another queue shares this completion channel: give each its own";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, remedy));
+        }
         self.armed = None;
         self.unacked += 1;
         if self.unacked == ACK_BATCH {
@@ -186,5 +250,27 @@ fn failure(call: &str, cause: Option<io::Error>) -> io::Error {
     match cause {
         Some(cause) => io::Error::new(cause.kind(), format!("{call} failed: {cause}")),
         None => io::Error::other(format!("{call} failed")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use rdma_mummy_sys::*;
+
+    use super::*;
+
+    #[test]
+    fn the_layouts_are_those_of_the_header() {
+        assert_eq!(size_of::<WorkCompletion>(), size_of::<ibv_wc>());
+        assert_eq!(offset_of!(WorkCompletion, qp_num), offset_of!(ibv_wc, qp_num));
+        assert_eq!(offset_of!(CqHead, channel), offset_of!(ibv_cq, channel));
+        assert_eq!(offset_of!(ChannelHead, fd), offset_of!(ibv_comp_channel, fd));
+        assert_eq!(offset_of!(ContextHead, poll_cq), offset_of!(ibv_context, ops.poll_cq));
+        assert_eq!(offset_of!(ContextHead, abi_compat), offset_of!(ibv_context, abi_compat));
+        let prefix = offset_of!(verbs_context, context) - offset_of!(verbs_context, modify_cq);
+        assert_eq!(size_of::<ContextPrefix>(), prefix);
+        assert_eq!(size_of::<Moderation>(), size_of::<ibv_modify_cq_attr>());
     }
 }

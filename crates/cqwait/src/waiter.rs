@@ -1,15 +1,18 @@
-//! The blocking waiter, and the arm-and-sleep protocol.
+//! The blocking waiter.
 
 use std::io;
 use std::time::Duration;
 
-use crate::policy::{Outcome, Pacer, Step, nanos};
-use crate::{Armed, Notify, Platform, Policy, Source, System, Wake, Waker};
+use crate::policy::{Pacer, nanos};
+use crate::protocol::{Next, Protocol, no_room, poll_times};
+use crate::{Platform, Policy, Source, Stats, System, Wake, Waker};
 
-/// Polls between two looks at the clock when only the timeout depends on it.
-const POLLS_PER_DEADLINE_CHECK: u32 = 256;
-/// Polls between two looks at the clock in a spin that must end on time.
-const POLLS_PER_SPIN_CHECK: u32 = 8;
+/// A poller whose timeout is at least this far off seldom looks at the clock.
+const DISTANT: Duration = Duration::from_secs(1);
+const POLLS_PER_DISTANT_LOOK: u32 = 256;
+/// Measuring a sleep takes two system calls, so after the first few only one in this many is.
+const SLEEPS_PER_MEASURE: u64 = 128;
+const FIRST_MEASURED_SLEEPS: u64 = 8;
 
 /// How a wait ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,25 +26,12 @@ pub enum Waited {
     Woken,
 }
 
-/// What a waiter has done since it was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Stretches of polling an empty queue.
-    pub spins: u64,
-    /// Calls into the kernel to sleep.
-    pub sleeps: u64,
-    /// Events that came with no completion.
-    pub empty_wakeups: u64,
-}
-
 /// Waits for completions from a [`Source`], as its [`Policy`] says.
 #[derive(Debug)]
 pub struct Waiter<P = System> {
     platform: P,
-    pacer: Pacer,
+    protocol: Protocol,
     waker: Option<Waker>,
-    stats: Stats,
 }
 
 impl Waiter {
@@ -54,7 +44,18 @@ impl Waiter {
 impl<P: Platform> Waiter<P> {
     /// A waiter on another clock and sleep, such as a simulation's.
     pub fn on(platform: P, policy: Policy) -> Self {
-        Self { platform, pacer: Pacer::new(policy), waker: None, stats: Stats::default() }
+        Self { platform, protocol: Protocol::new(policy), waker: None }
+    }
+
+    /// Wakes only for a message whose sender set the solicited bit, and finds other completions
+    /// by sleeping for no longer than `within`.
+    ///
+    /// A sender that solicits one message in N then costs one wake-up in N. The bound is needed
+    /// for the end of a stream, for send completions, and for failures that raise no event.
+    #[must_use]
+    pub fn solicited_only(mut self, within: Duration) -> Self {
+        self.protocol.solicited_within = Some(nanos(within));
+        self
     }
 
     /// A handle that ends this waiter's wait from another thread.
@@ -67,10 +68,12 @@ impl<P: Platform> Waiter<P> {
 
     /// What this waiter has done so far.
     pub fn stats(&self) -> Stats {
-        self.stats
+        self.protocol.stats
     }
 
     /// Waits until `source` has completions and moves them to the front of `into`.
+    ///
+    /// A timeout of zero polls once, and [`Duration::MAX`] is none. Signals do not end a wait.
     ///
     /// # Errors
     ///
@@ -84,7 +87,12 @@ impl<P: Platform> Waiter<P> {
     ) -> io::Result<Waited> {
         match source.poll(into)? {
             0 if into.is_empty() => Err(no_room()),
-            0 if self.pacer.never_sleeps() => self.poll_only(source, into, nanos(timeout)),
+            0 if timeout >= DISTANT && self.protocol.pacer.never_sleeps() => {
+                self.poll_only(source, into, nanos(timeout))
+            }
+            0 if timeout.is_zero() => {
+                Ok(if woken(&self.waker) { Waited::Woken } else { Waited::TimedOut })
+            }
             0 => self.spin_and_sleep(source, into, nanos(timeout)),
             count => Ok(Waited::Ready(count)),
         }
@@ -97,13 +105,13 @@ impl<P: Platform> Waiter<P> {
         into: &mut [S::Completion],
         timeout: u64,
     ) -> io::Result<Waited> {
-        self.stats.spins += 1;
+        self.protocol.stats.spins += 1;
         let mut start = None;
         loop {
-            if let Some(ready) = poll_times(source, into, POLLS_PER_DEADLINE_CHECK)? {
-                return Ok(ready);
+            if let Some(count) = poll_times(source, into, POLLS_PER_DISTANT_LOOK)? {
+                return Ok(Waited::Ready(count));
             }
-            if self.woken() {
+            if woken(&self.waker) {
                 return Ok(Waited::Woken);
             }
             let now = self.platform.now();
@@ -119,89 +127,39 @@ impl<P: Platform> Waiter<P> {
         into: &mut [S::Completion],
         timeout: u64,
     ) -> io::Result<Waited> {
-        let start = self.platform.now();
-        let mut elapsed = 0;
+        self.protocol.begin(self.platform.now());
         loop {
-            if self.woken() {
-                return Ok(Waited::Woken);
-            }
-            if elapsed >= timeout {
-                return Ok(Waited::TimedOut);
-            }
-            let mut ready = None;
-            match self.pacer.step(elapsed) {
-                Step::Spin { until } => {
-                    self.stats.spins += 1;
-                    while elapsed < until.min(timeout) {
-                        ready = poll_times(source, into, POLLS_PER_SPIN_CHECK)?;
-                        if ready.is_some() {
-                            break;
-                        }
-                        if self.woken() {
-                            return Ok(Waited::Woken);
-                        }
-                        elapsed = self.platform.now() - start;
-                    }
-                }
-                Step::Sleep { until } => {
-                    ready = self.sleep(source, into, until.min(timeout) - elapsed)?;
-                    elapsed = self.platform.now() - start;
-                }
-            }
-            if let Some(ready) = ready {
-                self.pacer.observe(Outcome { took: elapsed });
-                return Ok(ready);
+            let (now, pause) = (|| self.platform.now(), |_| woken(&self.waker));
+            let length = match self.protocol.advance(source, into, timeout, now, pause)? {
+                Next::Ready(count) => return Ok(Waited::Ready(count)),
+                Next::Paused => return Ok(Waited::Woken),
+                Next::TimedOut => return Ok(Waited::TimedOut),
+                Next::Sleep(length) => length,
+            };
+            let wake = self.sleep(source, length)?;
+            if let Some(count) = self.protocol.woke(source, into, wake, self.platform.now())? {
+                return Ok(Waited::Ready(count));
             }
         }
     }
 
-    /// The protocol, for a queue just found empty: arm, poll again, sleep, take the event, poll.
-    fn sleep<S: Source>(
-        &mut self,
-        source: &mut S,
-        into: &mut [S::Completion],
-        timeout: u64,
-    ) -> io::Result<Option<Waited>> {
-        // A completion that came just before the arming raises no event.
-        if source.arm(Notify::Any)? == Armed::Edge
-            && let Some(ready) = poll_times(source, into, 1)?
-        {
-            return Ok(Some(ready));
+    fn sleep(&mut self, source: &impl Source, length: u64) -> io::Result<Wake> {
+        let sleeps = self.protocol.stats.sleeps;
+        let is_measured = matches!(self.protocol.pacer, Pacer::Adaptive(_))
+            && (sleeps <= FIRST_MEASURED_SLEEPS || sleeps.is_multiple_of(SLEEPS_PER_MEASURE));
+        let before = is_measured.then(|| self.platform.cpu_time());
+        let wake = self.platform.sleep(source, self.waker.as_ref().map(Waker::bell), length)?;
+        if let Some(before) = before {
+            self.protocol.trace.sleep_cpu = Some(self.platform.cpu_time().saturating_sub(before));
         }
-        self.stats.sleeps += 1;
-        let wake = self.platform.sleep(source, self.waker.as_ref().map(Waker::bell), timeout)?;
-        match (wake, &self.waker) {
-            (Wake::Event, _) => source.take_event()?,
-            (Wake::Interrupt, Some(waker)) => waker.silence(),
-            _ => {}
+        if let (Wake::Interrupt, Some(waker)) = (wake, &self.waker) {
+            waker.silence();
         }
-        let ready = poll_times(source, into, 1)?;
-        self.stats.empty_wakeups += u64::from(wake == Wake::Event && ready.is_none());
-        Ok(ready)
-    }
-
-    #[inline]
-    fn woken(&self) -> bool {
-        self.waker.as_ref().is_some_and(Waker::take)
+        Ok(wake)
     }
 }
 
 #[inline]
-fn poll_times<S: Source>(
-    source: &mut S,
-    into: &mut [S::Completion],
-    times: u32,
-) -> io::Result<Option<Waited>> {
-    for _ in 0..times {
-        match source.poll(into)? {
-            0 => {}
-            count => return Ok(Some(Waited::Ready(count))),
-        }
-    }
-    Ok(None)
-}
-
-#[cold]
-fn no_room() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidInput, "the buffer needs room for at least one completion")
+fn woken(waker: &Option<Waker>) -> bool {
+    waker.as_ref().is_some_and(Waker::take)
 }

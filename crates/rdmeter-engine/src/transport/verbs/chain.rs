@@ -71,7 +71,15 @@ impl Chain {
             unsafe { (*first.add(index - 1)).next = first.add(index) };
         }
         let end = first.wrapping_add(requests.len());
-        Self { _requests: requests, _gather: gather, end, len: flow.batch, step, flags, marked: None }
+        Self {
+            _requests: requests,
+            _gather: gather,
+            end,
+            len: flow.batch,
+            step,
+            flags,
+            marked: None,
+        }
     }
 
     /// The request for message `index` of a chain of `count`.

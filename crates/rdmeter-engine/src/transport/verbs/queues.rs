@@ -110,7 +110,12 @@ impl VerbsQueues {
 
     /// Readies a chain, and returns the call that posts it.
     #[inline(always)]
-    fn ready(&mut self, queue: usize, count: u32, signals: Signals) -> io::Result<impl Fn() -> io::Result<()>> {
+    fn ready(
+        &mut self,
+        queue: usize,
+        count: u32,
+        signals: Signals,
+    ) -> io::Result<impl Fn() -> io::Result<()>> {
         let pair = &mut self.pairs[queue];
         let Some(chain) = &mut pair.chain else { return Err(io::ErrorKind::Unsupported.into()) };
         if let Some(ends) = &self.rotating {
@@ -118,7 +123,8 @@ impl VerbsQueues {
             pair.sends_posted += u64::from(count);
         }
         chain.mark(queue, count, signals);
-        let (post_send, qp, first) = (self.post_send, pair.connection.qp.ptr(), chain.request(count, 0));
+        let (post_send, qp, first) =
+            (self.post_send, pair.connection.qp.ptr(), chain.request(count, 0));
         // SAFETY: the queue pair is alive, and the chain names only registered memory.
         Ok(move || match unsafe { post_send(qp, first, MaybeUninit::uninit().as_mut_ptr()) } {
             0 => Ok(()),

@@ -1,0 +1,191 @@
+//! The adaptive policy. A wait has up to four stretches:
+//!
+//! ```text
+//! | opening spin | sleep, on a timer | window: spin | sleep |
+//! ```
+//!
+//! The opening spin is for waits that are cheaper than a sleep, and the window for longer ones
+//! whose length can be foreseen. [`plan`] chooses both from recent waits, and [`Doubt`] overrules
+//! them when spinning changes how long a wait takes. All times are in nanoseconds.
+
+mod doubt;
+mod history;
+mod plan;
+
+use doubt::Doubt;
+use history::History;
+use plan::Window;
+
+use crate::policy::{Found, Step, Trace};
+
+/// What a sleep is taken to cost until some have been measured, and at the least. A wake-up by
+/// an adapter's interrupt delays a completion by about the least.
+const FIRST_SLEEP_COST: u64 = 20_000;
+const LEAST_SLEEP_COST: u64 = 10_000;
+/// How late a timer is taken to be until one has been used.
+const FIRST_LATENESS: u64 = 50_000;
+/// Unused budget is kept for this long.
+const SAVING_NS: f64 = 100e6;
+/// A plan leaves this much of the budget, so that bad luck seldom costs a window.
+const SPARE_SHARE: f64 = 0.25;
+/// Long waits between two plans of the window, once there is a history.
+const WAITS_PER_PLAN: u32 = 4;
+
+#[derive(Debug)]
+pub(crate) struct Adaptive {
+    budget: f64,
+    /// The spinning that the budget allows now.
+    credit: f64,
+    /// How long waits took.
+    waits: History,
+    /// How long those took that were no cheaper than a sleep, and from the completion before.
+    long_waits: History,
+    long_intervals: History,
+    lateness: History,
+    sleep_cpu: History,
+    sleep_cost: u64,
+    opening: u64,
+    window: Option<Window>,
+    /// Long waits since the window was planned.
+    unplanned: u32,
+    doubt: Doubt,
+    last_completion: u64,
+    current: Current,
+}
+
+/// What is settled about the wait that is going on.
+#[derive(Clone, Copy, Debug, Default)]
+struct Current {
+    opening: u64,
+    /// From the last completion to its start.
+    lead: u64,
+    /// Whether the last completion was seen only after a wake-up, and so came before it seemed to.
+    follows_sleep: bool,
+    /// When the window opens and closes, once the opening spin is over.
+    window: Option<(u64, u64)>,
+}
+
+impl Adaptive {
+    pub fn new(budget: f64) -> Self {
+        Self {
+            budget: if budget > 0.0 { budget.min(1.0) } else { 0.0 },
+            credit: 0.0,
+            waits: History::default(),
+            long_waits: History::default(),
+            long_intervals: History::default(),
+            lateness: History::default(),
+            sleep_cpu: History::default(),
+            sleep_cost: FIRST_SLEEP_COST,
+            opening: FIRST_SLEEP_COST,
+            window: None,
+            unplanned: 0,
+            doubt: Doubt::default(),
+            last_completion: 0,
+            current: Current::default(),
+        }
+    }
+
+    #[inline]
+    pub fn begin(&mut self, last: &Trace, now: u64) {
+        let saved = if last.found == Some(Found::Spinning) { self.sleep_cost } else { 0 };
+        let was_long = last.elapsed > self.current.opening;
+        let spent = last.spun.saturating_sub(if was_long { 0 } else { saved });
+        let earned = self.budget * now.saturating_sub(last.start) as f64;
+        self.credit =
+            (self.credit + earned - spent as f64).clamp(-SAVING_NS, self.budget * SAVING_NS);
+
+        if let Some(found) = last.found {
+            self.last_completion = last.start + last.elapsed;
+            self.waits.push(last.elapsed);
+            if found == Found::Spinning
+                && !was_long
+                && last.elapsed <= self.sleep_cost.min(self.opening)
+            {
+                self.doubt.spin_paid();
+            } else {
+                self.learn(last, found);
+            }
+        }
+        self.current = Current {
+            opening: self.doubt.opening(self.opening, self.credit > 0.0),
+            lead: now.saturating_sub(self.last_completion),
+            follows_sleep: last.found == Some(Found::Sleeping),
+            window: None,
+        };
+    }
+
+    /// From a wait that did not go as a cheap one should.
+    fn learn(&mut self, last: &Trace, found: Found) {
+        last.lateness.into_iter().for_each(|lateness| self.lateness.push(lateness));
+        if let Some(cpu) = last.sleep_cpu {
+            self.sleep_cpu.push(cpu);
+            // Whoever wakes the thread, by interrupt or system call, pays about as much again.
+            self.sleep_cost = (2 * self.sleep_cpu.sorted().quantile(0.5)).max(LEAST_SLEEP_COST);
+        }
+        if last.elapsed > self.sleep_cost {
+            self.long_waits.push(last.elapsed);
+            self.long_intervals.push(last.elapsed.saturating_add(self.current.lead));
+            self.unplanned = self.unplanned.saturating_add(1);
+        }
+        let (opens, closes) = self.current.window.unwrap_or((u64::MAX, u64::MAX));
+        match found {
+            Found::Spinning if last.elapsed >= opens => self.doubt.spin_paid(),
+            Found::Spinning => self.doubt.caught(self.sleep_cost),
+            Found::Sleeping => {
+                let gave_up = if last.elapsed > closes { closes } else { self.current.opening };
+                self.doubt.slept(last.elapsed, gave_up, self.sleep_cost);
+            }
+        }
+        if !self.doubt.is_resting() {
+            self.opening = plan::opening(&self.waits.sorted(), self.sleep_cost);
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self, elapsed: u64) -> Step {
+        if elapsed < self.current.opening {
+            return Step::Spin;
+        }
+        let (opens, closes) = self.current.window.unwrap_or_else(|| self.place_window());
+        match elapsed {
+            _ if elapsed < opens => Step::Sleep { until: opens },
+            _ if elapsed < closes => Step::Spin,
+            _ => Step::Sleep { until: u64::MAX },
+        }
+    }
+
+    #[cold]
+    fn place_window(&mut self) -> (u64, u64) {
+        let may_spin = self.credit > 0.0 && !self.doubt.is_resting();
+        let is_stale =
+            self.unplanned >= WAITS_PER_PLAN || self.unplanned > 0 && !self.long_waits.is_full();
+        if may_spin && is_stale {
+            self.plan_window();
+        }
+        let Current { lead, follows_sleep, .. } = self.current;
+        let placed =
+            self.window.filter(|_| may_spin).and_then(|window| window.place(lead, follows_sleep));
+        *self.current.window.insert(placed.unwrap_or((u64::MAX, u64::MAX)))
+    }
+
+    fn plan_window(&mut self) {
+        let (waits, intervals) = (self.long_waits.sorted(), self.long_intervals.sorted());
+        let allowed = (1.0 - SPARE_SHARE) * self.budget * intervals.quantile(0.5) as f64;
+        let lateness = self.lateness.sorted();
+        let terms = plan::Terms {
+            room: (allowed as u64).saturating_sub(self.opening),
+            sleep_cost: self.sleep_cost,
+            usual_lateness: if lateness.is_empty() {
+                FIRST_LATENESS
+            } else {
+                lateness.quantile(0.5)
+            },
+            bad_lateness: if lateness.is_empty() {
+                2 * FIRST_LATENESS
+            } else {
+                lateness.quantile(0.95)
+            },
+        };
+        (self.window, self.unplanned) = (plan::window(&waits, &intervals, &terms), 0);
+    }
+}
