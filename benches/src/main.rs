@@ -1,5 +1,6 @@
 //! The benchmarks behind docs/benchmarks.md. `./dev bench` builds and runs them.
 
+mod adaptive;
 mod bare;
 mod ceiling;
 mod programs;
@@ -16,6 +17,7 @@ use programs::beside_us;
 use table::Table;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Fill = fn(&mut Table) -> Result<()>;
 
 /// Runs contenders in shuffled rounds, and prints the median of their paired ratios with its 95%
 /// interval. It exits with 3 if a target is missed. Keep the machine quiet meanwhile.
@@ -46,17 +48,23 @@ enum Benchmark {
     SoftRoce,
     /// tcp on loopback, beside qperf and sockperf
     Sockets,
+    /// The adaptive policy beside the fixed ones, serving requests over shm
+    Adaptive,
+    /// The same on Soft-RoCE, in a 6.12 guest
+    AdaptiveVerbs,
 }
 
 impl Benchmark {
     /// The kernels that it runs on in the lab, its rounds, and what fills its table.
-    fn recipe(self) -> (&'static [&'static str], u32, fn(&mut Table) -> Result<()>) {
+    fn recipe(self) -> (&'static [&'static str], u32, Fill) {
         match self {
-            Self::Ceiling => (&[], 15, ceiling::beside_perftest),
-            Self::Scaling => (&[], 15, ceiling::scaling),
+            Self::Ceiling => (&[], 21, ceiling::beside_perftest),
+            Self::Scaling => (&[], 31, ceiling::scaling),
             Self::Agreement => (&["6.1"], 30, soft_roce::agreement),
-            Self::SoftRoce => (&["6.1", "6.12"], 10, soft_roce::no_slower),
-            Self::Sockets => (&[], 10, sockets::beside_rivals),
+            Self::SoftRoce => (&["6.1", "6.12"], 20, soft_roce::no_slower),
+            Self::Sockets => (&[], 15, sockets::beside_rivals),
+            Self::Adaptive => (&[], 6, adaptive::on_shm),
+            Self::AdaptiveVerbs => (&["6.12"], 10, adaptive::on_verbs),
         }
     }
 }

@@ -21,8 +21,12 @@ pub fn beside_us(name: &str) -> Result<PathBuf> {
 
 /// One run of one cell.
 pub fn rdmeter(arguments: &str) -> Result<Command> {
+    rdmeter_in_rounds(arguments, 1)
+}
+
+pub fn rdmeter_in_rounds(arguments: &str, rounds: u32) -> Result<Command> {
     let mut command = Command::new(beside_us("rdmeter")?);
-    command.args(arguments.split_whitespace()).args(["--rounds", "1", "--json"]);
+    command.args(arguments.split_whitespace()).args(["--rounds", &rounds.to_string(), "--json"]);
     Ok(command)
 }
 

@@ -11,6 +11,7 @@ pub enum Unit {
     PerSecond,
     BytesPerSecond,
     Ratio,
+    Percent,
 }
 
 /// What the median must be.
@@ -39,6 +40,7 @@ impl Unit {
             Self::Nanos => units::time(value),
             Self::PerSecond => format!("{}/s", units::quantity(value)),
             Self::BytesPerSecond => format!("{}bit/s", units::quantity(8.0 * value)),
+            Self::Percent => format!("{}%", units::significant(value)),
             Self::Ratio => format!("{}×", units::significant(value)),
         }
     }

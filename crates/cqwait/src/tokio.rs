@@ -37,8 +37,7 @@ impl<S: Source> AsyncWaiter<S> {
     /// Outside a runtime, or in one whose I/O is not enabled.
     pub fn new(source: S, policy: Policy) -> io::Result<Self> {
         let mut events = Vec::new();
-        source
-            .descriptors(&mut |fd, _| events.push(fd.try_clone_to_owned().and_then(register)));
+        source.descriptors(&mut |fd, _| events.push(fd.try_clone_to_owned().and_then(register)));
         Ok(Self {
             events: events.into_iter().collect::<io::Result<_>>()?,
             timer: register(timer::new()?)?,

@@ -47,6 +47,8 @@ pub struct Cpu {
     pub system_pct: Option<f64>,
     /// The worker's CPU time for each completed operation.
     pub ns_per_op: Option<f64>,
+    /// Operations completed for each second of the worker's CPU time.
+    pub ops_per_cpu_s: Option<f64>,
     /// The worker's CPU time for each byte delivered: netperf's service demand.
     pub ns_per_byte: Option<f64>,
     /// Times the waiter went to sleep.
@@ -92,6 +94,7 @@ impl Cpu {
             user_pct: part(user),
             system_pct: part(system),
             ns_per_op: typical_of(runs, |cpu| cpu.ns_per_op),
+            ops_per_cpu_s: typical_of(runs, |cpu| cpu.ops_per_cpu_s),
             ns_per_byte: typical_of(runs, |cpu| cpu.ns_per_byte),
             sleeps_per_op: mean_of(runs, |cpu| cpu.sleeps_per_op),
             empty_wakeups_per_op: mean_of(runs, |cpu| cpu.empty_wakeups_per_op),
@@ -120,6 +123,14 @@ pub struct Series {
 pub struct Figures {
     /// How long operations took.
     pub latency_ns: Option<Latency>,
+    /// The same for the first request of each burst, or for the 101st to the 200th after a step.
+    pub marked_latency_ns: Option<Latency>,
+    /// In an open loop, how long after it was due each request was sent. `latency_ns` includes it.
+    pub lag_ns: Option<Latency>,
+    /// In an open loop, requests that were due while every queue was full.
+    pub held_back: Option<u64>,
+    /// In an open loop, about how many were due and never sent.
+    pub unsent: Option<u64>,
     /// Operations completed, or delivered where they can be lost.
     pub ops_per_s: Option<f64>,
     /// Payload, both directions summed.
@@ -153,8 +164,11 @@ impl Figures {
     /// of the latency comes from all the samples together.
     pub fn over(runs: &[Run]) -> Self {
         let all: Vec<&Self> = runs.iter().map(|run| &run.figures).collect();
-        let merged = Histogram::merged(runs.iter().filter_map(|run| run.histogram.as_ref()));
-        let p50 = typical_of(&all, |run| run.latency_ns.as_ref()?.p50);
+        let latency = |of: fn(&Run) -> &Option<Histogram>| {
+            let histograms = || runs.iter().filter_map(|run| of(run).as_ref());
+            let p50 = typical(histograms().filter_map(|histogram| histogram.latency()?.p50));
+            Histogram::merged(histograms()).latency().map(|latency| Latency { p50, ..latency })
+        };
         let operations = sum_of(&all, |run| run.operations);
         let cpu = each_end(&all, |run| &run.cpu, Cpu::over).map(|cpu| {
             let used_ns = cpu.ns_per_op.zip(operations).map(|(each, count)| each * count as f64);
@@ -164,7 +178,11 @@ impl Figures {
             }
         });
         Self {
-            latency_ns: merged.latency().map(|latency| Latency { p50, ..latency }),
+            latency_ns: latency(|run| &run.histogram),
+            marked_latency_ns: latency(|run| &run.marked_histogram),
+            lag_ns: latency(|run| &run.lag_histogram),
+            held_back: sum_of(&all, |run| run.held_back),
+            unsent: sum_of(&all, |run| run.unsent),
             ops_per_s: typical_of(&all, |run| run.ops_per_s),
             bytes_per_s: typical_of(&all, |run| run.bytes_per_s),
             sent_per_s: typical_of(&all, |run| run.sent_per_s),

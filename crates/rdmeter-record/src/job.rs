@@ -1,18 +1,14 @@
 //! A cell that can exist, in the form that the engine runs.
 
+use std::time::Duration;
+
 use crate::values::*;
-use crate::{Settings, Test};
+use crate::{Arrivals, Moderation, Settings, Test};
 
 /// Why a combination of settings cannot exist, and which one can.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Impossible(pub String);
-
-macro_rules! refuse {
-    ($($message:tt)+) => {
-        return Err(Impossible(format!($($message)+)))
-    };
-}
 
 /// A checked cell. Only [`Job::new`] makes one, so the engine never meets a wrong combination.
 #[derive(Clone, Debug)]
@@ -24,6 +20,7 @@ pub struct Job {
     pub op: Op,
     pub size: u32,
     pub verify: bool,
+    pub solicit: Option<Solicit>,
     pub local: Side,
     pub peer: Side,
 }
@@ -37,6 +34,10 @@ pub enum Fabric {
     Shm,
     /// A TCP connection.
     Tcp,
+    /// A pair of UDP sockets.
+    Udp,
+    /// librdmacm's sockets over RDMA.
+    Rsocket,
 }
 
 /// The settings that apply to an RDMA device only.
@@ -50,6 +51,8 @@ pub struct VerbsOptions {
     pub mtu: Option<u32>,
     pub service_level: Option<u8>,
     pub traffic_class: Option<u8>,
+    pub moderation: Moderation,
+    pub srq: bool,
 }
 
 /// The test, with the settings that only it has.
@@ -59,6 +62,36 @@ pub enum Workload {
     Latency(Measure),
     /// `bw`
     Stream(Stream),
+    /// `rpc`
+    Rpc(Rpc),
+}
+
+/// The shape of requests and responses.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Rpc {
+    pub response_size: u32,
+    pub work: Duration,
+    pub open_loop: Option<OpenLoop>,
+    pub depth: u32,
+    pub qps: u32,
+    pub threads: u32,
+}
+
+/// Requests that are sent when they are due, whatever became of earlier ones.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct OpenLoop {
+    pub rate: u32,
+    pub arrivals: Arrivals,
+}
+
+/// The peer wakes for one message in `every`, and sleeps no longer than `within`.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Solicit {
+    pub every: u32,
+    pub within: Duration,
 }
 
 /// The shape of a stream.
@@ -100,20 +133,35 @@ impl Job {
             op: required(cell.op, "op")?,
             size: required(cell.size, "size")?.get(),
             verify: cell.verify,
+            solicit: cell
+                .solicit_every
+                .zip(cell.solicit_within)
+                .map(|(every, within)| Solicit { every: every.get(), within: within.0 }),
             local: side(wait, cell.cpu, &cell.device, cell.gid_index),
             peer: side(peer_wait, cell.peer_cpu, &cell.peer_device, cell.peer_gid_index),
         };
-        job.check_fabric()?;
-        match job.workload {
-            Workload::Latency(measure) => job.check_latency(measure)?,
-            Workload::Stream(stream) => job.check_stream(stream)?,
-        }
-        Ok(job)
+        job.check().map(|()| job)
     }
 
     /// Whether messages can vanish without an error.
     pub fn is_lossy(&self) -> bool {
-        matches!(&self.fabric, Fabric::Verbs(verbs) if verbs.qp != QpType::Rc)
+        match &self.fabric {
+            Fabric::Verbs(verbs) => verbs.qp != QpType::Rc,
+            fabric => matches!(fabric, Fabric::Udp),
+        }
+    }
+
+    /// Whether a message counts as sent once it is written.
+    pub fn is_socket(&self) -> bool {
+        matches!(self.fabric, Fabric::Tcp | Fabric::Udp | Fabric::Rsocket)
+    }
+
+    /// The size of the largest message in either direction.
+    pub fn largest_message(&self) -> u32 {
+        match self.workload {
+            Workload::Rpc(rpc) => self.size.max(rpc.response_size),
+            _ => self.size,
+        }
     }
 
     /// Whether the two ends must be on one machine, and why.
@@ -131,103 +179,18 @@ impl Job {
         }
     }
 
-    /// Measuring threads at each end.
+    /// Measuring threads at the local end.
     pub fn threads(&self) -> u32 {
         match self.workload {
             Workload::Latency(_) => 1,
             Workload::Stream(stream) => stream.threads,
+            Workload::Rpc(rpc) => rpc.threads,
         }
     }
 
-    fn check_fabric(&self) -> Result<(), Impossible> {
-        let op = self.op;
-        if op.is_atomic() && self.size != 8 {
-            refuse!("{op} works on 8 bytes: use --size 8");
-        }
-        let verbs = match &self.fabric {
-            Fabric::Verbs(verbs) => verbs,
-            Fabric::Shm => return Ok(()),
-            Fabric::Tcp if op == Op::Send => return Ok(()),
-            Fabric::Tcp => refuse!("sockets only send, so there is no {op}: use --op send"),
-        };
-        match verbs.qp {
-            QpType::Ud if op != Op::Send => {
-                refuse!("ud only sends, so there is no {op}: use --op send, or --qp rc")
-            }
-            QpType::Uc if op.fetches() => {
-                refuse!("uc gets no answers, so there is no {op}: use --qp rc")
-            }
-            _ => {}
-        }
-        if verbs.connect == Connect::Cm {
-            self.check_cm(verbs)?;
-        }
-        Ok(())
-    }
-
-    /// Checks that rdma_cm can make this job's connections.
-    pub fn check_cm(&self, verbs: &VerbsOptions) -> Result<(), Impossible> {
-        if verbs.qp == QpType::Uc {
-            refuse!("rdma_cm connects only rc and ud: use --connect control for uc");
-        }
-        if verbs.mtu.is_some() || verbs.service_level.is_some() {
-            refuse!(
-                "rdma_cm takes the MTU and the service level from the route: \
-                 use --connect control to set them"
-            );
-        }
-        Ok(())
-    }
-
-    fn check_latency(&self, measure: Measure) -> Result<(), Impossible> {
-        let op = self.op;
-        if measure == Measure::Completion {
-            if matches!(self.fabric, Fabric::Tcp) {
-                refuse!("sockets have no completion to time: use --measure pingpong");
-            }
-            return Ok(());
-        }
-        if op.fetches() {
-            refuse!(
-                "the peer's program never sees a {op}, so it has no {measure}: \
-                 use --measure completion, which is already there and back"
-            );
-        }
-        let sleeper =
-            [(measure == Measure::PingPong).then_some(self.local.wait), Some(self.peer.wait)]
-                .into_iter()
-                .flatten()
-                .find(|&wait| wait != Wait::Poll);
-        match sleeper {
-            Some(wait) if op == Op::Write => refuse!(
-                "a plain write raises no event at its target, so its {measure} cannot be \
-                 awaited with {wait}: use --op write-imm, or poll"
-            ),
-            _ => Ok(()),
-        }
-    }
-
-    fn check_stream(&self, stream: Stream) -> Result<(), Impossible> {
-        let Stream { depth, signal_every, batch, .. } = stream;
-        if signal_every > depth {
-            refuse!(
-                "a queue of depth {depth} would fill before one request in {signal_every} is \
-                 signalled, and never empty: raise --depth or lower --signal-every"
-            );
-        }
-        if batch > depth {
-            refuse!(
-                "a chain of {batch} does not fit a queue of depth {depth}: \
-                 raise --depth or lower --batch"
-            );
-        }
-        if self.verify && self.is_lossy() && self.op != Op::Send {
-            refuse!(
-                "nothing holds back a stream of writes on uc, so a payload can be overwritten \
-                 before it is checked: use --op send, --qp rc, or lat --verify"
-            );
-        }
-        Ok(())
+    /// Measuring threads at the peer.
+    pub fn peer_threads(&self) -> u32 {
+        if matches!(self.workload, Workload::Rpc(_)) { 1 } else { self.threads() }
     }
 }
 
@@ -239,6 +202,8 @@ fn fabric(cell: &Settings) -> Result<Fabric, Impossible> {
     Ok(match required(cell.transport, "transport")? {
         Transport::Shm => Fabric::Shm,
         Transport::Tcp => Fabric::Tcp,
+        Transport::Udp => Fabric::Udp,
+        Transport::Rsocket => Fabric::Rsocket,
         Transport::Verbs => Fabric::Verbs(VerbsOptions {
             qp: required(cell.qp, "qp")?,
             connect: required(cell.connect, "connect")?,
@@ -247,6 +212,8 @@ fn fabric(cell: &Settings) -> Result<Fabric, Impossible> {
             mtu: cell.mtu.map(Mtu::get),
             service_level: cell.service_level.map(|level| level.get() as u8),
             traffic_class: cell.traffic_class.map(|class| class.get() as u8),
+            moderation: cell.moderation.unwrap_or(Moderation::Off),
+            srq: cell.srq == Some(Flag(true)),
         }),
     })
 }
@@ -262,6 +229,17 @@ fn workload(cell: &Settings) -> Result<Workload, Impossible> {
             qps: required(cell.qps, "qps")?.get(),
             threads: required(cell.threads, "threads")?.get(),
             bidirectional: required(cell.bidirectional, "bidirectional")?.0,
+        }),
+        Test::Rpc => Workload::Rpc(Rpc {
+            response_size: required(cell.response_size, "response_size")?.get(),
+            work: required(cell.work, "work")?.0,
+            open_loop: cell
+                .rate
+                .zip(cell.arrivals)
+                .map(|(rate, arrivals)| OpenLoop { rate: rate.get(), arrivals }),
+            depth: required(cell.depth, "depth")?.get(),
+            qps: required(cell.qps, "qps")?.get(),
+            threads: required(cell.threads, "threads")?.get(),
         }),
     })
 }

@@ -91,7 +91,7 @@ pub struct Port {
     /// The path's MTU in bytes.
     pub mtu: u32,
     /// The largest payload that a request can carry inline, found by trying.
-    pub inline_limit: u32,
+    pub inline_limit: Option<u32>,
     /// Whether this end's requests were inline. `None` if they cannot be.
     pub inline: Option<bool>,
     /// `None` if this end posts nothing, or the device has no switch for it.

@@ -23,6 +23,16 @@ pub enum Limit {
     Count(u64),
 }
 
+impl Limit {
+    /// Half as long.
+    pub fn half(self) -> Self {
+        match self {
+            Self::Time(nanos) => Self::Time(nanos / 2),
+            Self::Count(count) => Self::Count(count / 2),
+        }
+    }
+}
+
 /// The two stretches of every run. Both ends follow it, each on the operations that it sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schedule {
@@ -34,9 +44,11 @@ pub struct Schedule {
 
 impl Schedule {
     /// Puts a warm-up of a tenth before `timed`, within bounds.
-    pub fn new(timed: Limit) -> Self {
+    pub fn new(test: Test, timed: Limit) -> Self {
+        // At a thousand requests a second, an adaptive waiter needs that long to learn.
+        let least = if test == Test::Rpc { 300_000_000 } else { 0 };
         let warmup = match timed {
-            Limit::Time(nanos) => Limit::Time((nanos / 10).min(1_000_000_000)),
+            Limit::Time(nanos) => Limit::Time((nanos / 10).clamp(least.min(nanos), 1_000_000_000)),
             Limit::Count(count) => Limit::Count((count / 10).clamp(10, 100_000)),
         };
         Self { warmup, timed }
@@ -67,7 +79,7 @@ pub struct Plan {
     pub schedule: Schedule,
     /// How long a run may go without progress.
     pub timeout: Duration,
-    /// Decides the order of runs.
+    /// Decides the order of runs, and random arrivals.
     pub seed: u64,
 }
 
@@ -80,7 +92,7 @@ impl Plan {
         }
         // lat's three default cells then take about seven seconds in all.
         let time_ms = if test == Test::Lat { 150 } else { 500 };
-        let schedule = Schedule::new(Limit::Time(time_ms * 1_000_000));
+        let schedule = Schedule::new(test, Limit::Time(time_ms * 1_000_000));
         Ok(Self { cells, rounds: 10, schedule, timeout: Duration::from_secs(10), seed })
     }
 

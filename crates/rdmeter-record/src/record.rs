@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::{Connect, DeviceName, Mtu, QpType};
-use crate::{Ends, Figures, Histogram, Host, Plan, Port, Schedule, Series, Settings, Warning};
+use crate::values::{Connect, DeviceName, Mtu, QpType, Transport};
+use crate::{Ends, Figures, Histogram, Host, Plan, Port, Schedule, Series, Settings, Slo, Warning};
 
 /// An experiment's results. Every view is drawn from this alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct Record {
     pub cells: Vec<Cell>,
     /// Verdicts on the differences between cells.
     pub comparisons: Vec<Comparison>,
+    /// Which rates met the goal of `--slo`.
+    pub slo: Option<Slo>,
     /// What a reader should know before trusting the figures.
     pub warnings: Vec<Warning>,
 }
@@ -70,6 +72,10 @@ pub struct Run {
     pub figures: Figures,
     /// Its latency samples.
     pub histogram: Option<Histogram>,
+    /// Those behind `marked_latency_ns`.
+    pub marked_histogram: Option<Histogram>,
+    /// Those behind `lag_ns`.
+    pub lag_histogram: Option<Histogram>,
     /// A stream's deliveries over time.
     pub series: Option<Series>,
 }
@@ -104,6 +110,7 @@ impl Record {
             hosts: BTreeMap::new(),
             cells: plan.cells.iter().map(cell).collect(),
             comparisons: Vec::new(),
+            slo: None,
             warnings: Vec::new(),
         }
     }
@@ -123,20 +130,25 @@ impl Record {
             || self.cells.iter().all(|cell| cell.runs.is_empty())
     }
 
-    /// The settings whose values differ between cells. A `peer_wait` that only follows `wait` is
-    /// no second difference, and neither is a choice that only some cells got far enough to make.
+    /// The settings whose values differ between cells. One that only follows another is no second
+    /// difference, and neither is a choice that only some cells got far enough to make.
     pub fn varying(&self) -> Vec<&'static crate::Setting> {
-        let follows = |cell: &Cell| {
-            cell.settings.peer_wait.is_none_or(|wait| Some(wait) == cell.settings.wait)
-        };
         let varies = |setting: &&crate::Setting| {
             let shown = self.cells.iter().filter_map(|cell| setting.show(&cell.settings));
             let mut values = shown.filter(|value| value != "auto");
             let first = values.next();
-            values.any(|value| Some(value) != first)
-                && !(setting.key == "peer_wait" && self.cells.iter().all(follows))
+            values.any(|value| Some(value) != first) && !self.only_follows(setting.key)
         };
         crate::SETTINGS.iter().filter(varies).collect()
+    }
+
+    /// Whether in every cell this setting has the value of the one that it follows by default.
+    pub fn only_follows(&self, key: &str) -> bool {
+        self.cells.iter().map(|cell| &cell.settings).all(|cell| match key {
+            "peer_wait" => cell.peer_wait.is_none_or(|wait| Some(wait) == cell.wait),
+            "response_size" => cell.response_size.is_none_or(|size| Some(size) == cell.size),
+            _ => false,
+        })
     }
 
     /// Names a cell by what sets it apart, such as `op read, wait event`. Empty if nothing does.
@@ -155,6 +167,10 @@ impl Cell {
         let settings = &mut self.settings;
         if let Ends { local: Some(local), peer: Some(peer) } = &ports {
             (settings.device, settings.peer_device) = (Some(name(local)), Some(name(peer)));
+        }
+        if let Some(local) =
+            ports.local.as_ref().filter(|_| settings.transport == Some(Transport::Verbs))
+        {
             settings.inline = local.inline.map(Into::into);
             settings.blueflame = local.blueflame.map(|state| state.on.into());
             settings.connect = Some(if local.cm { Connect::Cm } else { Connect::Control });

@@ -1,7 +1,9 @@
 //! Defaults: from the values that were asked for to a complete cell.
 
+use std::time::Duration;
+
 use crate::values::*;
-use crate::{Lists, Settings, Test};
+use crate::{Arrivals, Lists, Settings, Test, Time};
 
 /// Above this size a completion costs little beside the transfer, so each request gets one.
 const SIGNAL_ALL_ABOVE: u32 = 8 << 10;
@@ -13,7 +15,7 @@ pub(crate) fn default_lists(test: Test, lists: &mut Lists) {
     }
     if lists.wait.is_empty() {
         lists.wait = match test {
-            Test::Lat => vec![Wait::Poll, Wait::Event, Wait::Adaptive],
+            Test::Lat | Test::Rpc => vec![Wait::Poll, Wait::Event, Wait::Adaptive(None)],
             Test::Bw => vec![Wait::Poll],
         };
     }
@@ -24,6 +26,7 @@ pub(crate) fn default_lists(test: Test, lists: &mut Lists) {
 pub(crate) fn complete(cell: &mut Settings, lists: &Lists) {
     let any_socket = lists.transport.iter().any(|transport| transport.is_socket());
     let any_ud = lists.qp.contains(&QpType::Ud) && lists.transport.contains(&Transport::Verbs);
+    let any_datagram = any_ud || lists.transport.contains(&Transport::Udp);
 
     if cell.test == Test::Lat {
         cell.measure.get_or_insert(if any_socket {
@@ -33,21 +36,29 @@ pub(crate) fn complete(cell: &mut Settings, lists: &Lists) {
         });
     }
     let op = *cell.op.get_or_insert(match cell.measure {
-        _ if any_socket || any_ud => Op::Send,
+        _ if any_socket || any_ud || cell.test == Test::Rpc => Op::Send,
+        _ if !lists.solicit_every.is_empty() => Op::WriteImm,
         Some(Measure::PingPong | Measure::Delivery) => Op::WriteImm,
         _ => Op::Write,
     });
     let size = *cell.size.insert(match (cell.size, cell.test) {
         _ if op.is_atomic() => Size(8),
         (Some(size), _) => size,
-        (None, Test::Lat) => Size(64),
+        (None, Test::Lat | Test::Rpc) => Size(64),
         // A datagram is one packet, and RoCE on a 1,500-byte link carries 1,024 bytes.
-        (None, Test::Bw) if any_ud => Size(1 << 10),
+        (None, Test::Bw) if any_datagram => Size(1 << 10),
         (None, Test::Bw) => Size(64 << 10),
     });
-    if cell.test == Test::Bw {
-        complete_stream(cell, size);
+    match cell.test {
+        Test::Lat => {}
+        Test::Bw => complete_stream(cell, size),
+        Test::Rpc => complete_rpc(cell, size),
     }
+    if cell.transport.is_some_and(Transport::is_socket) {
+        cell.solicit_every = None;
+    }
+    let within = cell.solicit_within.unwrap_or(Time(Duration::from_millis(1)));
+    cell.solicit_within = cell.solicit_every.map(|_| within);
     complete_verbs(cell, op);
     cell.cpu.get_or_insert(CpuSet::Any);
     cell.peer_cpu.get_or_insert(CpuSet::Any);
@@ -75,9 +86,21 @@ fn complete_stream(cell: &mut Settings, size: Size) {
     }));
 }
 
+fn complete_rpc(cell: &mut Settings, size: Size) {
+    cell.response_size.get_or_insert(size);
+    cell.work.get_or_insert_default();
+    cell.arrivals = cell.rate.map(|_| cell.arrivals.unwrap_or(Arrivals::Steady));
+    cell.depth.get_or_insert(Count(if cell.rate.is_some() { 128 } else { 1 }));
+    let (qps, threads) = (*cell.qps.get_or_insert(Count(1)), *cell.threads.get_or_insert(Count(1)));
+    cell.srq.get_or_insert(Flag(qps.get() * threads.get() > 1 && cell.qp != Some(QpType::Uc)));
+}
+
 fn complete_verbs(cell: &mut Settings, op: Op) {
     if cell.transport != Some(Transport::Verbs) {
-        (cell.device, cell.peer_device, cell.gid_index, cell.peer_gid_index) = Default::default();
+        if cell.transport != Some(Transport::Rsocket) {
+            (cell.device, cell.peer_device) = Default::default();
+        }
+        (cell.gid_index, cell.peer_gid_index, cell.moderation, cell.srq) = Default::default();
         (cell.connect, cell.qp, cell.inline, cell.blueflame) = Default::default();
         (cell.mtu, cell.service_level, cell.traffic_class) = Default::default();
         return;

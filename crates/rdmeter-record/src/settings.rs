@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::values::*;
+use crate::{Arrivals, Moderation, Time};
 
 /// The kind of measurement.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +16,8 @@ pub enum Test {
     Lat,
     /// A stream.
     Bw,
+    /// Requests that are received, processed and answered.
+    Rpc,
 }
 
 impl fmt::Display for Test {
@@ -22,6 +25,7 @@ impl fmt::Display for Test {
         f.write_str(match self {
             Self::Lat => "lat",
             Self::Bw => "bw",
+            Self::Rpc => "rpc",
         })
     }
 }
@@ -61,7 +65,7 @@ impl Setting {
 
     /// Whether only an RDMA device has it.
     pub fn needs_verbs(&self) -> bool {
-        let keys = "device peer_device gid_index peer_gid_index connect qp inline blueflame mtu service_level traffic_class";
+        let keys = "device peer_device gid_index peer_gid_index connect qp inline blueflame mtu service_level traffic_class moderation srq";
         keys.split(' ').any(|key| key == self.key)
     }
 
@@ -109,61 +113,80 @@ macro_rules! settings {
 }
 
 settings! {
-    /// What carries the messages: verbs (RDMA), shm (shared memory on one machine) or tcp.
-    /// Default: verbs, or shm with no device and no PEER
-    transport: Transport, "NAME", [Lat, Bw];
+    /// What carries the messages: verbs (RDMA), shm (shared memory on one machine), tcp, udp or
+    /// rsocket (sockets over RDMA). Default: verbs, or shm with no device and no PEER
+    transport: Transport, "NAME", [Lat, Bw, Rpc];
     /// RDMA device. Default: the one that the route to the peer uses
-    device: DeviceName, "NAME[:PORT]", [Lat, Bw];
+    device: DeviceName, "NAME[:PORT]", [Lat, Bw, Rpc];
     /// The peer's RDMA device. Default: the one that has the address you reach it by
-    peer_device: DeviceName, "NAME[:PORT]", [Lat, Bw];
+    peer_device: DeviceName, "NAME[:PORT]", [Lat, Bw, Rpc];
     /// Entry of the port's GID table. Default: the RoCE v2 entry for the route's address
-    gid_index: Count<0, 255>, "N", [Lat, Bw];
+    gid_index: Count<0, 255>, "N", [Lat, Bw, Rpc];
     /// Entry of the peer's GID table
-    peer_gid_index: Count<0, 255>, "N", [Lat, Bw];
+    peer_gid_index: Count<0, 255>, "N", [Lat, Bw, Rpc];
     /// How queue pairs connect: control (over rdmeter's own channel), cm (rdma_cm) or auto,
     /// which is cm on iWARP and control elsewhere
-    connect: Connect, "HOW", [Lat, Bw];
+    connect: Connect, "HOW", [Lat, Bw, Rpc];
     /// Queue pair type: rc, uc or ud. Default: rc
-    qp: QpType, "TYPE", [Lat, Bw];
+    qp: QpType, "TYPE", [Lat, Bw, Rpc];
     /// What is timed: completion (post to local completion), pingpong (there and back, whole) or
     /// delivery (post to seen by the peer; one machine only). Default: completion
     measure: Measure, "WHAT", [Lat];
     /// Operation: write, write-imm, send, read, fetch-add or cmp-swap. Default: write; write-imm
-    /// where the peer must notice it; send on sockets and ud
-    op: Op, "OP", [Lat, Bw];
+    /// where the peer must notice it; send on sockets and ud, and always for rpc
+    op: Op, "OP", [Lat, Bw, Rpc];
     /// Payload: 64, 4K, or a doubling range such as 1..4M. Atomics are always 8.
-    /// Default: 64 for lat; 64K for bw, or 1K on ud
-    size: Size, "BYTES", [Lat, Bw];
+    /// Default: 64; 64K for bw, or 1K for its datagrams
+    size: Size, "BYTES", [Lat, Bw, Rpc];
+    /// The response's payload. Default: as --size
+    response_size: Size, "BYTES", [Rpc];
+    /// CPU time that the server spends on each request. Default: 0
+    work: Time, "TIME", [Rpc];
+    /// Requests per second in all, sent when they are due: 50k, or a doubling range such as
+    /// 1k..1M. Default: a closed loop, in which each response is followed by a request
+    rate: Count<1, 1_000_000_000>, "N", [Rpc];
+    /// When requests are due: steady, jitter:5% (of each gap), poisson, burst:32@5us, or step
+    /// (the rate doubles halfway). Default: steady
+    arrivals: Arrivals, "HOW", [Rpc];
     /// Copy the payload into the request: on, off, or auto, which is on where it fits
-    inline: Switch, "SWITCH", [Lat, Bw];
+    inline: Switch, "SWITCH", [Lat, Bw, Rpc];
     /// mlx5 only: write a lone, small request straight to the adapter: on, off, or auto, which
     /// leaves it to the provider
-    blueflame: Switch, "SWITCH", [Lat, Bw];
+    blueflame: Switch, "SWITCH", [Lat, Bw, Rpc];
     /// Path MTU, from 256 to 4096. Default: the smaller of the two ports'
-    mtu: Mtu, "BYTES", [Lat, Bw];
+    mtu: Mtu, "BYTES", [Lat, Bw, Rpc];
     /// Service level, from 0 to 15. Default: 0
-    service_level: Count<0, 15>, "N", [Lat, Bw];
+    service_level: Count<0, 15>, "N", [Lat, Bw, Rpc];
     /// Traffic class, from 0 to 255: on RoCE v2, DSCP times 4 plus the ECN bits. Default: 0
-    traffic_class: Count<0, 255>, "N", [Lat, Bw];
-    /// Requests in flight on each queue pair. Default: 128
-    depth: Count<1, 1_048_576>, "N", [Bw];
+    traffic_class: Count<0, 255>, "N", [Lat, Bw, Rpc];
+    /// Requests in flight on each queue pair. Default: 128; 1 for a closed loop of rpc
+    depth: Count<1, 1_048_576>, "N", [Bw, Rpc];
     /// Ask for a completion on one request in N. Default: a quarter of the depth, or 1 above 8K
     signal_every: Count<1, 1_048_576>, "N", [Bw];
     /// Requests chained into one post. Default: 1
     batch: Count<1, 1_048_576>, "N", [Bw];
     /// Queue pairs, or sockets, for each thread. Default: 1
-    qps: Count<1, 65_536>, "N", [Bw];
-    /// Threads at each end, each with its own queues. Default: 1
-    threads: Count<1, 1024>, "N", [Bw];
+    qps: Count<1, 65_536>, "N", [Bw, Rpc];
+    /// Threads at each end, each with its own queues. rpc's server has one for all. Default: 1
+    threads: Count<1, 1024>, "N", [Bw, Rpc];
+    /// Whether the server's queue pairs share a receive queue. Default: on if it has several
+    srq: Flag, "SWITCH", [Rpc];
     /// Stream both ways at once, and add the two up. Compare with --bidirectional=off,on
     bidirectional: Flag, "SWITCH", [Bw];
     /// CPUs for this end: 2, a range such as 0-3, or any. Default: any
-    cpu: CpuSet, "CPUS", [Lat, Bw];
+    cpu: CpuSet, "CPUS", [Lat, Bw, Rpc];
     /// CPUs for the peer. Default: any
-    peer_cpu: CpuSet, "CPUS", [Lat, Bw];
+    peer_cpu: CpuSet, "CPUS", [Lat, Bw, Rpc];
     /// How to wait for a completion: poll, event, spin:20us (poll that long, then sleep) or
-    /// adaptive. Default: poll,event,adaptive for lat; poll for bw
-    wait: Wait, "POLICY", [Lat, Bw];
+    /// adaptive (adaptive:20% sets its CPU budget). Default: poll,event,adaptive; poll for bw
+    wait: Wait, "POLICY", [Lat, Bw, Rpc];
     /// How the peer waits. Default: as --wait
-    peer_wait: Wait, "POLICY", [Lat, Bw];
+    peer_wait: Wait, "POLICY", [Lat, Bw, Rpc];
+    /// Only one message in N on each queue pair wakes the peer. Default: every one does
+    solicit_every: Count<1, 1_048_576>, "N", [Bw, Rpc];
+    /// With --solicit-every, the longest that the peer sleeps. Default: 1ms
+    solicit_within: Time, "TIME", [Bw, Rpc];
+    /// Have the device hold each event back, at both ends: off, or 16@50us for 16 completions or
+    /// 50 us. Default: off
+    moderation: Moderation, "N@TIME", [Lat, Bw, Rpc];
 }

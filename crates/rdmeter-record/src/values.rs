@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units;
+use crate::{Percent, units};
 
 /// A setting's value. One item of a list may stand for several, as `1..4M` does.
 pub(crate) trait Value: Sized + Display + FromStr<Err = String> {
@@ -15,14 +15,15 @@ pub(crate) trait Value: Sized + Display + FromStr<Err = String> {
     }
 }
 
-fn unknown(text: &str, choices: &[&str]) -> String {
+/// The choice that `text` may be a misspelling of.
+pub(crate) fn nearest<'a>(text: &str, choices: &[&'a str]) -> Option<&'a str> {
     let nearest = choices.iter().min_by_key(|choice| strsim::damerau_levenshtein(text, choice));
-    match nearest.filter(|choice| strsim::normalized_damerau_levenshtein(text, choice) >= 0.5) {
-        Some(choice) => {
-            format!("'{text}' is not one of {}; did you mean '{choice}'?", choices.join(", "))
-        }
-        None => format!("'{text}' is not one of {}", choices.join(", ")),
-    }
+    nearest.filter(|choice| strsim::normalized_damerau_levenshtein(text, choice) >= 0.5).copied()
+}
+
+pub(crate) fn unknown(text: &str, choices: &[&str]) -> String {
+    let hint = nearest(text, choices).map(|choice| format!("; did you mean '{choice}'?"));
+    format!("'{text}' is not one of {}{}", choices.join(", "), hint.unwrap_or_default())
 }
 
 /// Records a value as the text that would be typed for it.
@@ -43,6 +44,8 @@ macro_rules! recorded_as_text {
         }
     };
 }
+
+pub(crate) use recorded_as_text;
 
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal),+ $(,)? }) => {
@@ -75,7 +78,7 @@ macro_rules! choices {
 
 choices! {
     /// What carries the messages.
-    Transport { Verbs = "verbs", Shm = "shm", Tcp = "tcp" }
+    Transport { Verbs = "verbs", Shm = "shm", Tcp = "tcp", Udp = "udp", Rsocket = "rsocket" }
 }
 choices! {
     /// The operation that is posted.
@@ -144,8 +147,8 @@ pub enum Wait {
     Event,
     /// `spin:20us`
     Spin(Duration),
-    /// `adaptive`
-    Adaptive,
+    /// `adaptive`, or with a budget, `adaptive:20%`
+    Adaptive(Option<Percent>),
 }
 
 impl Display for Wait {
@@ -154,7 +157,8 @@ impl Display for Wait {
             Self::Poll => f.write_str("poll"),
             Self::Event => f.write_str("event"),
             Self::Spin(time) => write!(f, "spin:{}", units::typed_time(*time)),
-            Self::Adaptive => f.write_str("adaptive"),
+            Self::Adaptive(None) => f.write_str("adaptive"),
+            Self::Adaptive(Some(budget)) => write!(f, "adaptive:{budget}"),
         }
     }
 }
@@ -166,7 +170,8 @@ impl FromStr for Wait {
         match (text, text.split_once(':')) {
             ("poll", _) => Ok(Self::Poll),
             ("event", _) => Ok(Self::Event),
-            ("adaptive", _) => Ok(Self::Adaptive),
+            ("adaptive", _) => Ok(Self::Adaptive(None)),
+            (_, Some(("adaptive", budget))) => Ok(Self::Adaptive(Some(budget.parse()?))),
             ("spin", _) => Err("spin needs a time, as in spin:20us".into()),
             (_, Some(("spin", time))) => units::parse_time(time).map(Self::Spin),
             _ => Err(unknown(text, &["poll", "event", "spin:20us", "adaptive"])),

@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Cpu, Record, Test, Transport, Virtualisation, Wait, units};
+use crate::{Cell, Count, Cpu, Record, Test, Transport, Virtualisation, Wait, units};
 
 /// An event waiter that sleeps less often than this mostly measured polling.
 const HARDLY_SLEPT_PER_OP: f64 = 0.1;
 /// A stream that delivers nothing for this long has stalled, unless a delivery takes about as long.
 const STALL_NS: f64 = 100e6;
+
+/// Less than this is only the time that it takes to send.
+const NOTABLE_LAG_NS: f64 = 1000.0;
 
 /// A caution. Scripts go by the code, people by the message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,10 +88,16 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
     let (settings, figures) = (&cell.settings, &cell.figures);
     let mut found = Vec::new();
     let peer_wait = settings.peer_wait.filter(|_| !settings.peer_is_passive());
+    let counts = [
+        settings.depth.map(Count::get),
+        settings.qps.map(Count::get),
+        settings.threads.map(Count::get),
+    ];
+    let is_one_at_a_time = settings.test == Test::Rpc && counts == [Some(1); 3];
     for ((end, cpu), wait) in figures.cpu.named().into_iter().zip([settings.wait, peer_wait]) {
         // A stream is meant to find many completions for each sleep.
         if wait == Some(Wait::Event)
-            && settings.test == Test::Lat
+            && (settings.test == Test::Lat || is_one_at_a_time)
             && let Some(sleeps) = real_sleeps_per_op(cell, cpu).filter(|&n| n < HARDLY_SLEPT_PER_OP)
         {
             let message = format!(
@@ -128,7 +137,34 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
             found.push(Warning::new("stall", message));
         }
     }
+    found.extend(behind(cell).map(|message| Warning::new("generator-behind", message)));
     found
+}
+
+/// Why an open loop's requests were not sent when they were due, if they were not.
+fn behind(cell: &Cell) -> Option<String> {
+    let figures = &cell.figures;
+    let (lag, latency) = (figures.lag_ns.as_ref()?.p50?, figures.latency_ns.as_ref()?.p50?);
+    let (sent, unsent) = (figures.operations?, figures.unsent?);
+    if unsent == 0 && lag < NOTABLE_LAG_NS.max(latency / 10.0) {
+        return None;
+    }
+    let never =
+        if unsent > 0 { format!(", and about {unsent} were never sent") } else { String::new() };
+    let cause = match cell.settings.wait {
+        _ if figures.held_back? > sent / 10 => {
+            "Every queue was full, so the server or the path is the limit: lower --rate, or raise --depth."
+        }
+        Some(Wait::Poll) => "The client could not send any sooner: lower --rate, or add --threads.",
+        _ => {
+            "A client that sleeps wakes late: to study the server, use --wait poll with --peer-wait."
+        }
+    };
+    Some(format!(
+        "The generator could not keep up: requests left {} late at the median, which is part of \
+         their latency{never}. {cause}",
+        units::time(lag)
+    ))
 }
 
 /// A sleep that the kernel ended at once, because the event was already there, switched nothing.

@@ -1,6 +1,6 @@
 //! The figures that tables show, and how each is written.
 
-use rdmeter_record::{Cell, Cpu, Latency, Measure, Test, units};
+use rdmeter_record::{Arrivals, Cell, Cpu, Latency, Measure, Test, units};
 
 /// One column of figures.
 pub struct Column {
@@ -30,6 +30,18 @@ pub fn results(test: Test) -> &'static [Column] {
             "peer\nCPU" => |cell| cell.figures.cpu.peer.process_pct.map(percent),
             "CPU\nper op" => |cell| cell.figures.cpu.peer.ns_per_op.map(units::time),
             "sleeps\nper op" => |cell| cell.figures.sleeps_per_op.map(fraction),
+        },
+        Test::Rpc => columns! {
+            "\nreq/s" => |cell| cell.figures.ops_per_s.map(units::quantity),
+            "\np50" => |cell| latency(cell, |latency| latency.p50),
+            "\np99" => |cell| latency(cell, |latency| latency.p99),
+            "\np99.9" => |cell| latency(cell, |latency| latency.p999),
+            "first of\nburst" => |cell| marked(cell).filter(|_| cell.settings.arrivals != Some(Arrivals::Step)),
+            "after\nstep" => |cell| marked(cell).filter(|_| cell.settings.arrivals == Some(Arrivals::Step)),
+            "client\nCPU" => |cell| cell.figures.cpu.local.process_pct.map(percent),
+            "server\nCPU" => |cell| cell.figures.cpu.peer.process_pct.map(percent),
+            "req per\nCPU s" => |cell| cell.figures.cpu.peer.ops_per_cpu_s.map(units::quantity),
+            "sleeps\nper req" => |cell| cell.figures.cpu.peer.sleeps_per_op.map(fraction),
         },
         Test::Bw => columns! {
             "\nGbit/s" => |cell| cell.figures.bytes_per_s.map(|bytes| units::significant(bytes * 8e-9)),
@@ -61,6 +73,10 @@ pub const CPU: &[Column] = columns! {
 
 fn latency(cell: &Cell, figure: fn(&Latency) -> Option<f64>) -> Option<String> {
     figure(cell.figures.latency_ns.as_ref()?).map(units::time)
+}
+
+fn marked(cell: &Cell) -> Option<String> {
+    cell.figures.marked_latency_ns.as_ref()?.p50.map(units::time)
 }
 
 fn switches(cell: &Cell, cpu: &Cpu) -> Option<String> {

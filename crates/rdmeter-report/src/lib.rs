@@ -4,4 +4,4 @@ mod columns;
 mod prose;
 mod terminal;
 
-pub use terminal::{printable, problems, terminal};
+pub use terminal::{misses, printable, problems, terminal};

@@ -40,17 +40,14 @@ pub fn title(record: &Record, cells: &[&Cell]) -> Option<String> {
         false => format!("from {} to {}", first.local, first.peer),
     };
     let is_news = |key: &str, value: &String| {
-        let follows = key == "peer_wait"
-            && cells.iter().all(|cell| {
-                cell.settings.peer_wait.is_none_or(|wait| Some(wait) == cell.settings.wait)
-            });
         let usual = matches!(
             (key, value.as_str()),
             (_, "any" | "auto" | "control")
-                | ("bidirectional", "off")
+                | ("bidirectional" | "srq" | "moderation", "off")
+                | ("work", "0")
                 | ("batch" | "qps" | "threads", "1")
         );
-        !follows && !usual && !TOLD_ELSEWHERE.contains(&key)
+        !record.only_follows(key) && !usual && !TOLD_ELSEWHERE.contains(&key)
     };
     let others = rdmeter_record::SETTINGS.iter().filter_map(|setting| {
         shared(setting.key)
@@ -72,10 +69,10 @@ pub fn ports(record: &Record, cells: &[&Cell]) -> Vec<String> {
             _ => "no address".into(),
         };
         let mtu = if mtu_varies { String::new() } else { format!(", MTU {}", port.mtu) };
-        let Port { device, port, protocol, inline_limit, chosen_because, .. } = port;
-        format!(
-            "{device}:{port}, {protocol}, {address}{mtu}, inline up to {inline_limit} B; {chosen_because}"
-        )
+        let inline =
+            port.inline_limit.map(|limit| format!(", inline up to {limit} B")).unwrap_or_default();
+        let Port { device, port, protocol, chosen_because, .. } = port;
+        format!("{device}:{port}, {protocol}, {address}{mtu}{inline}; {chosen_because}")
     };
     let mut lines = Vec::new();
     for cell in cells {
@@ -100,11 +97,11 @@ pub fn schedule(record: &Record) -> Option<String> {
     };
     let (rounds, schedule) = (record.rounds?, record.schedule?);
     let rounds = if rounds == 1 { "1 round".into() } else { format!("{rounds} shuffled rounds") };
-    Some(format!(
-        "{rounds}. Each run is {}, after a warm-up of {} that is left out.",
-        limit(schedule.timed),
-        limit(schedule.warmup)
-    ))
+    let warmup = match schedule.warmup {
+        Limit::Count(0) => "with no warm-up".into(),
+        warmup => format!("after a warm-up of {} that is left out", limit(warmup)),
+    };
+    Some(format!("{rounds}. Each run is {}, {warmup}.", limit(schedule.timed)))
 }
 
 /// What a table's times or rates are. Cells for which this differs go in different tables.
@@ -113,6 +110,12 @@ pub fn timed(cell: &Cell) -> &'static str {
     let lossy = settings.qp.is_some_and(|qp| qp != QpType::Rc);
     match (settings.test, settings.measure) {
         (Test::Bw, _) => "Counted: payload that was delivered, in both directions if both stream.",
+        (Test::Rpc, _) if settings.rate.is_some() => {
+            "Timed: from when a request was due until its response. The last two columns are the server's."
+        }
+        (Test::Rpc, _) => {
+            "Timed: from a request's post until its response. The last two columns are the server's."
+        }
         (_, Some(Measure::PingPong)) => {
             "Timed: pingpong, there and back, whole. perftest would print half of it."
         }
@@ -129,6 +132,44 @@ pub fn timed(cell: &Cell) -> &'static str {
             "Timed: completion, from the post until its local completion, which follows the peer's acknowledgement."
         }
     }
+}
+
+/// The answer to `--slo`, and then the cheapest cell for each stretch of rates.
+pub fn slo(record: &Record) -> Vec<String> {
+    let Some(slo) = &record.slo else { return Vec::new() };
+    let others: Vec<_> =
+        record.varying().into_iter().filter(|setting| setting.key != "rate").collect();
+    let name = |index: usize| {
+        let cell = &record.cells.get(index)?.settings;
+        let shown = others
+            .iter()
+            .filter_map(|setting| Some(format!("{} {}", setting.flag(), setting.show(cell)?)));
+        shown.reduce(|all, next| format!("{all}, {next}"))
+    };
+    let rate = |rate: u32| format!("{}/s", units::quantity(rate.into()));
+    let Some(highest) = slo.highest_rate else {
+        return vec![format!(
+            "No rate that was tried meets {}. A tail needs ten samples beyond it to count.",
+            slo.goal
+        )];
+    };
+    let mut lines =
+        vec![format!("The highest rate tried that meets {} is {}.", slo.goal, rate(highest))];
+    let cheapest: Vec<_> =
+        slo.rates.iter().map(|at| (at.rate, at.met.first().and_then(|&cell| name(cell)))).collect();
+    for stretch in cheapest.chunk_by(|a, b| a.1 == b.1).rev() {
+        let rates = match stretch {
+            [(first, _), .., (last, _)] => format!("From {} to {}", rate(*first), rate(*last)),
+            _ => format!("At {}", rate(stretch[0].0)),
+        };
+        lines.extend(
+            stretch[0]
+                .1
+                .as_ref()
+                .map(|name| format!("{rates}, the cheapest that meets it is {name}.")),
+        );
+    }
+    lines
 }
 
 pub fn cpu(record: &Record) -> String {

@@ -1,7 +1,7 @@
 //! A record as text for a terminal.
 
 use comfy_table::{CellAlignment, Table, presets};
-use rdmeter_record::{Cell, Record, Setting};
+use rdmeter_record::{Cell, Goal, Record, Setting};
 
 use crate::columns::{self, Column};
 use crate::prose;
@@ -19,9 +19,13 @@ fn wrap(text: &str) -> String {
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
 
-/// The tables, then what was skipped or failed, then the warnings.
+/// The tables, then what was skipped or failed, the warnings, and the findings.
 pub fn terminal(record: &Record) -> String {
-    let cells: Vec<&Cell> = record.cells.iter().filter(|cell| !cell.runs.is_empty()).collect();
+    let mut cells: Vec<&Cell> = record.cells.iter().filter(|cell| !cell.runs.is_empty()).collect();
+    if record.slo.is_some() {
+        // A search tries its rates out of order.
+        cells.sort_by_key(|cell| cell.settings.rate);
+    }
     let paragraphs =
         |lines: Vec<String>| lines.iter().map(|line| wrap(line)).collect::<Vec<_>>().join("\n");
     let mut blocks = Vec::new();
@@ -57,6 +61,7 @@ pub fn terminal(record: &Record) -> String {
     blocks.push(paragraphs(
         record.warnings.iter().map(|warning| format!("Note: {}", warning.message)).collect(),
     ));
+    blocks.push(paragraphs(prose::slo(record)));
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n") + "\n"
 }
@@ -82,6 +87,20 @@ pub fn problems(record: &Record) -> Vec<String> {
         format!("{}{which}: {error}", if skipped { "Skipped" } else { "Failed" })
     };
     found.into_iter().map(line).collect()
+}
+
+/// One line for each cell that misses a goal. A cell that was skipped misses none.
+pub fn misses(record: &Record, goals: &[Goal]) -> Vec<String> {
+    let cells = record.cells.iter().filter(|cell| !cell.skipped);
+    let pairs = cells.flat_map(|cell| goals.iter().map(move |goal| (cell, goal)));
+    let line = |(cell, goal): (&Cell, &Goal)| {
+        let label = Some(record.label(cell))
+            .filter(|label| !label.is_empty())
+            .map(|label| format!(" [{label}]"));
+        let figure = goal.show(&cell.figures).unwrap_or("not measured".into());
+        format!("Missed {goal}{}: it was {figure}", label.unwrap_or_default())
+    };
+    pairs.filter(|(cell, goal)| !goal.is_met(&cell.figures)).map(line).collect()
 }
 
 /// A row for each cell. A column with nothing in it is left out.

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use rdmeter_engine::control::WorkerCommand;
-use rdmeter_record::Test;
+use rdmeter_record::{Goal, Test};
 
 use settings::SettingArgs;
 
@@ -23,7 +23,7 @@ struct Cli {
     command: Command,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 done, 1 a run failed or no cell could run, 2 wrong usage.";
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 a run failed or no cell could run, 2 wrong usage, 3 an --expect was missed.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -42,6 +42,18 @@ enum Command {
         options: measure::Options,
         #[command(flatten)]
         settings: SettingArgs<{ Test::Bw as u8 }>,
+    },
+    /// Measure requests that are received, processed and answered: rate, latency and CPU
+    #[command(after_help = measure::RPC_HELP)]
+    Rpc {
+        #[command(flatten)]
+        options: measure::Options,
+        /// Find the highest rate that meets a goal, such as 'latency_ns.p99<200us', and the
+        /// cheapest cell that does. It searches, in 3 rounds, unless --rate lists the rates
+        #[arg(long, value_name = "GOAL")]
+        slo: Option<Goal>,
+        #[command(flatten)]
+        settings: SettingArgs<{ Test::Rpc as u8 }>,
     },
     /// Be the far end. The client sends the settings
     Serve(serve::Options),
@@ -78,8 +90,15 @@ fn worker_command() -> WorkerCommand {
 
 fn run(command: Command) -> Outcome {
     match command {
-        Command::Lat { options, settings } => return measure::run(Test::Lat, settings.0, &options),
-        Command::Bw { options, settings } => return measure::run(Test::Bw, settings.0, &options),
+        Command::Lat { options, settings } => {
+            return measure::run(Test::Lat, settings.0, &options, None);
+        }
+        Command::Bw { options, settings } => {
+            return measure::run(Test::Bw, settings.0, &options, None);
+        }
+        Command::Rpc { options, slo, settings } => {
+            return measure::run(Test::Rpc, settings.0, &options, slo);
+        }
         Command::Serve(options) => return serve::run(&options),
         Command::Lab(options) => return lab::run(options),
         Command::Worker => rdmeter_engine::control::work()?,

@@ -1,4 +1,4 @@
-//! `lat` and `bw`: make a plan, run it, and show and save the record.
+//! `lat`, `bw` and `rpc`: make a plan, run it, and show and save the record.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -9,12 +9,16 @@ use std::time::{Duration, SystemTime};
 
 use rdmeter_engine::control::{Experiment, Peer, Token};
 use rdmeter_record::{
-    Limit, Lists, Plan, Record, SETTINGS, Schedule, Test, Transport, Warning, units,
+    Cell, Goal, Limit, Lists, Plan, Record, SETTINGS, Schedule, Slo, Test, Transport, Warning,
+    units,
 };
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::save::Destination;
 use crate::{Failure, Outcome, console};
+
+/// A search runs a dozen rates, so it has fewer rounds.
+const SEARCH_ROUNDS: u32 = 3;
 
 pub const LAT_HELP: &str = "\
 Columns:
@@ -39,6 +43,20 @@ Examples:
   rdmeter bw node2 --size 1..4M
   rdmeter bw node2 --size 8 --batch 1,32 --qps 1,16";
 
+pub const RPC_HELP: &str = "\
+Columns:
+  req/s           requests answered
+  p50, p99        from the post, or with --rate from when the request was due, until its response
+  first of burst  the median for each burst's first request
+  after step      the median for the 101st to the 200th request after the rate doubled
+  req per CPU s   requests answered for each second of the server's CPU time
+  sleeps per req  how often the server went to sleep
+
+Examples:
+  rdmeter rpc node2 --transport verbs,tcp,rsocket --wait poll,event --depth 16
+  rdmeter rpc node2 --wait poll --peer-wait poll,event,adaptive --rate 1k,10k,100k --work 2us
+  rdmeter rpc node2 --wait poll --peer-wait poll,event,adaptive --slo 'latency_ns.p99<200us'";
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Where 'rdmeter serve' runs: host, host:port or an IPv6 address. Its token is read from
@@ -47,21 +65,29 @@ pub struct Options {
     /// How often each cell runs [default: 10]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     rounds: Option<u32>,
-    /// The length of each run [default: 150ms for lat, 500ms for bw]
+    /// The length of each run [default: 150ms for lat, else 500ms]
     #[arg(long, value_parser = positive_time)]
     time: Option<Duration>,
     /// Operations in each run, in place of --time
     #[arg(long, value_name = "N", conflicts_with = "time", value_parser = positive_count)]
     count: Option<u64>,
+    /// What each run does first and leaves out: a time, a count, or 0 [default: a tenth of the run;
+    /// for rpc, at least 300ms]
+    #[arg(long, value_name = "TIME|N", value_parser = time_or_count)]
+    warmup: Option<Limit>,
     /// Give up on a run that makes no progress for this long [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = positive_time)]
     timeout: Option<Duration>,
-    /// Repeat an experiment's order of runs [default: random, and recorded]
+    /// Repeat an experiment's order of runs and its random arrivals [default: random, and recorded]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Fill and check every payload. It slows the run
     #[arg(long)]
     verify: bool,
+    /// Exit with 3 unless every cell meets this goal, such as 'latency_ns.p99<20us'. It names a
+    /// field of the record, and may be repeated
+    #[arg(long, value_name = "GOAL")]
+    expect: Vec<Goal>,
     /// Save the record
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -82,7 +108,19 @@ fn positive_count(text: &str) -> Result<u64, String> {
         .ok_or("it must be from 1 to 2^53".into())
 }
 
-pub fn run(test: Test, mut lists: Lists, options: &Options) -> Outcome {
+fn time_or_count(text: &str) -> Result<Limit, String> {
+    match units::parse_count(text)
+        .map(Limit::Count)
+        .or(units::parse_time(text).map(|time| Limit::Time(time.as_nanos() as u64)))
+    {
+        Ok(Limit::Time(0)) => Ok(Limit::Count(0)),
+        limit => limit.map_err(|_| "write a time such as 50ms, a count, or 0".into()),
+    }
+}
+
+pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -> Outcome {
+    let search = slo.as_ref().filter(|_| lists.rate.is_empty());
+    lists.rate.extend(search.map(|_| Slo::FIRST_RATE));
     let mut plan = plan(test, &lists, options)?;
     let mut notes = Vec::new();
     if let Some(reason) = no_device_for(&lists, options) {
@@ -92,6 +130,9 @@ pub fn run(test: Test, mut lists: Lists, options: &Options) -> Outcome {
             "This is not RDMA: {reason}. For real verbs with no device, run 'rdmeter lab -- rdmeter {test}'."
         );
         notes.push(Warning::new("no-device", message));
+    }
+    if search.is_some() {
+        plan.rounds = options.rounds.unwrap_or(SEARCH_ROUNDS);
     }
     notes.extend(plan.unused(&lists));
     let destination = options.output.as_deref().map(Destination::check).transpose()?;
@@ -106,15 +147,31 @@ pub fn run(test: Test, mut lists: Lists, options: &Options) -> Outcome {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
-    let (started, runs) = (SystemTime::now(), u64::from(plan.rounds) * plan.cells.len() as u64);
-    let mut record = experiment
-        .run(&interrupted, |done| console::status(&format!("run {} of {runs}", done + 1)));
+    let (started, mut variant_of) = (SystemTime::now(), Vec::from_iter(0..plan.cells.len()));
+    let more = |cells: &[Cell]| {
+        let next = search.map(|goal| Slo::next_cells(goal, &plan.cells, cells, &variant_of));
+        let (variants, cells): (Vec<_>, _) = next.into_iter().flatten().unzip();
+        variant_of.extend(variants);
+        cells
+    };
+    let progress = |done, planned| console::status(&format!("run {} of {planned}", done + 1));
+    let mut record = experiment.run(&interrupted, progress, more);
+    record.slo = slo.map(|goal| Slo::of(&goal, &record.cells));
     console::status("");
     record.started = Some(humantime::format_rfc3339_seconds(started).to_string());
     record.command =
         std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect();
     record.warnings.splice(..0, notes);
-    deliver(&record, destination, options.json)
+    deliver(&record, destination, options.json)?;
+    let misses = rdmeter_report::misses(&record, &options.expect);
+    misses.iter().for_each(|miss| console::remark(&format!("rdmeter: {miss}")));
+    Ok(ExitCode::from(if record.failed() {
+        1
+    } else if misses.is_empty() {
+        0
+    } else {
+        3
+    }))
 }
 
 fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failure> {
@@ -126,7 +183,8 @@ fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failure> {
         .count
         .map(Limit::Count)
         .or(options.time.map(|time| Limit::Time(time.as_nanos() as u64)));
-    plan.schedule = limit.map_or(plan.schedule, Schedule::new);
+    plan.schedule = limit.map_or(plan.schedule, |limit| Schedule::new(test, limit));
+    plan.schedule.warmup = options.warmup.unwrap_or(plan.schedule.warmup);
     plan.rounds = options.rounds.unwrap_or(plan.rounds);
     plan.timeout = options.timeout.unwrap_or(plan.timeout);
     Ok(plan)
@@ -141,7 +199,11 @@ fn no_device_for(lists: &Lists, options: &Options) -> Option<String> {
 }
 
 /// The record is saved and shown even if one of the two fails.
-fn deliver(record: &Record, destination: Option<Destination>, as_json: bool) -> Outcome {
+fn deliver(
+    record: &Record,
+    destination: Option<Destination>,
+    as_json: bool,
+) -> Result<(), Failure> {
     let json = serde_json::to_string(record)? + "\n";
     let saved = destination.map_or(Ok(()), |destination| destination.write(&json));
     let ran = record.cells.iter().any(|cell| !cell.runs.is_empty());
@@ -157,6 +219,5 @@ fn deliver(record: &Record, destination: Option<Destination>, as_json: bool) -> 
             .for_each(|problem| console::remark(&format!("rdmeter: {problem}")));
     }
     saved?;
-    printed.map_err(|cause| Failure::Run(format!("cannot print the results: {cause}")))?;
-    Ok(if record.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    printed.map_err(|cause| Failure::Run(format!("cannot print the results: {cause}")))
 }

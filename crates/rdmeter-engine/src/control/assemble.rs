@@ -1,7 +1,7 @@
 //! From the two ends' reports to a run's figures.
 
 use rdmeter_record::{
-    Counters, Cpu, Ends, Fabric, Figures, Job, Measure, Port, Run, Series, Workload,
+    Counters, Cpu, Ends, Figures, Histogram, Job, Measure, Port, Run, Series, Workload,
 };
 
 use super::message::Report;
@@ -29,10 +29,16 @@ pub fn assemble(
     let total = |count: fn(&Tally) -> u64| tallies().map(count).fold(0, u64::saturating_add);
     let sent: Vec<&Timed> = tallies().filter_map(|tally| tally.outgoing.as_ref()).collect();
     let operations = sent.iter().map(|timed| timed.operations).fold(0, u64::saturating_add);
-    let histogram = tallies().find_map(|tally| tally.histogram.clone());
+    let merged = |of: fn(&Tally) -> Option<&Histogram>| {
+        tallies().find_map(of).map(|_| Histogram::merged(tallies().filter_map(of)))
+    };
+    let sum = |of: fn(&Tally) -> Option<u64>| tallies().filter_map(of).reduce(u64::saturating_add);
+    let histogram = merged(|tally| tally.histogram.as_ref());
+    let marked_histogram = merged(|tally| tally.marked_histogram.as_ref());
+    let lag_histogram = merged(|tally| tally.lag_histogram.as_ref());
 
     let announced = Layout::new(job, Role::Local).outgoing.is_some_and(|flow| flow.announced);
-    let unanswered = tallies().find_map(|tally| tally.unanswered);
+    let unanswered = sum(|tally| tally.unanswered);
     let all_sent = total(|tally| tally.sent);
     let lost = match unanswered {
         _ if !job.is_lossy() => Some(0),
@@ -40,6 +46,9 @@ pub fn assemble(
         None => announced.then(|| all_sent.saturating_sub(total(|tally| tally.received))),
     };
 
+    if operations == 0 {
+        return Err(failed!("no request was due within the run: raise --time or --rate"));
+    }
     if lost == Some(all_sent) {
         return Err(failed!(
             "all {all_sent} messages were lost: check that the two ports reach each other"
@@ -47,16 +56,19 @@ pub fn assemble(
     }
 
     let sent_per_s = rate(&sent);
-    let (mut counted, mut directions, mut payloads) = (sent.clone(), 1.0, 1.0);
+    let (mut counted, mut directions) = (sent.clone(), 1.0);
     let ops_per_s = match job.workload {
-        Workload::Latency(measure) => {
-            payloads = if measure == Measure::PingPong { 2.0 } else { 1.0 };
+        Workload::Latency(_) => {
             sent_per_s.zip(lost).map(|(rate, lost)| rate * (1.0 - lost as f64 / all_sent as f64))
+        }
+        Workload::Rpc(_) => {
+            let answered = histogram.as_ref().map_or(0, Histogram::count);
+            sent_per_s.map(|rate| rate * answered as f64 / operations as f64)
         }
         Workload::Stream(stream) => {
             directions = if stream.bidirectional { 2.0 } else { 1.0 };
             // Only a reliable queue pair's completion says that the data has arrived.
-            if job.is_lossy() || matches!(job.fabric, Fabric::Tcp) {
+            if job.is_lossy() || job.is_socket() {
                 counted = tallies().filter_map(|tally| tally.incoming.as_ref()).collect();
             }
             // A receiver that works off a backlog sees more in its window than was sent in it.
@@ -64,7 +76,12 @@ pub fn assemble(
             delivered.zip(sent_per_s).map(|(delivered, sent)| delivered.min(sent))
         }
     };
-    let bytes_per_s = ops_per_s.map(|rate| rate * payloads * f64::from(job.size));
+    let bytes_back = match job.workload {
+        Workload::Latency(Measure::PingPong) => job.size,
+        Workload::Rpc(rpc) => rpc.response_size,
+        _ => 0,
+    };
+    let bytes_per_s = ops_per_s.map(|rate| rate * f64::from(job.size + bytes_back));
     let link = ports.named().map(|(_, port)| port.as_ref().and_then(|port| port.link_bits_per_s));
     let link = link[0].zip(link[1]).map(|(local, peer)| local.min(peer) * directions);
     let is_stream = matches!(job.workload, Workload::Stream(_));
@@ -81,7 +98,11 @@ pub fn assemble(
         (cpu.peer.sleeps_per_op, cpu.peer.empty_wakeups_per_op) = (None, None);
     }
     let figures = Figures {
-        latency_ns: histogram.as_ref().and_then(|histogram| histogram.latency()),
+        latency_ns: histogram.as_ref().and_then(Histogram::latency),
+        marked_latency_ns: marked_histogram.as_ref().and_then(Histogram::latency),
+        lag_ns: lag_histogram.as_ref().and_then(Histogram::latency),
+        held_back: sum(|tally| tally.held_back),
+        unsent: sum(|tally| tally.unsent),
         ops_per_s,
         bytes_per_s,
         sent_per_s,
@@ -101,7 +122,15 @@ pub fn assemble(
     };
     let elapsed_ns = sent.iter().map(|timed| timed.elapsed_ns).max().unwrap_or(0);
     let series = counted.iter().filter_map(|timed| timed.series.clone()).reduce(add_series);
-    Ok(Run { elapsed_ns, figures, histogram, series, ..Run::default() })
+    Ok(Run {
+        elapsed_ns,
+        figures,
+        histogram,
+        marked_histogram,
+        lag_histogram,
+        series,
+        ..Run::default()
+    })
 }
 
 /// Each thread was timed while all the others ran, so their rates add up.
@@ -123,11 +152,13 @@ fn cpu(report: &Report, ops_per_s: Option<f64>, bytes_per_s: Option<f64>) -> Cpu
     let sampled =
         sum(|usage| usage.user_us.saturating_add(usage.system_us)).filter(|&micros| micros > 0);
     let part = |used| Some(process_pct? * sum(used)? as f64 / sampled? as f64);
+    let ns_per_op = per(|usage| usage.cpu_ns, ops_per_s);
     Cpu {
         process_pct,
         user_pct: part(|usage| usage.user_us),
         system_pct: part(|usage| usage.system_us),
-        ns_per_op: per(|usage| usage.cpu_ns, ops_per_s),
+        ns_per_op,
+        ops_per_cpu_s: ns_per_op.filter(|&nanos| nanos > 0.0).map(|nanos| 1e9 / nanos),
         ns_per_byte: per(|usage| usage.cpu_ns, bytes_per_s),
         sleeps_per_op: per(|usage| usage.sleeps, ops_per_s),
         empty_wakeups_per_op: per(|usage| usage.empty_wakeups, ops_per_s),

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rdmeter_record::{Cell, Cpu, Ends, Job, Plan, Record, Run, Transport, Warning};
+use rdmeter_record::{Cell, Cpu, Ends, Figures, Job, Plan, Record, Run, Settings, Warning};
 
 use super::assemble::{Shared, assemble};
 use super::end::{End, Session};
@@ -44,36 +44,20 @@ impl<'a> Experiment<'a> {
     }
 
     /// Makes every run, or as many as it can, and keeps all that finished. It stops early once
-    /// `interrupted` is set, and calls `progress` with the number of runs that are behind it.
-    pub fn run(mut self, interrupted: &AtomicBool, mut progress: impl FnMut(u64)) -> Record {
+    /// `interrupted` is set. It calls `progress` with the number of runs that are behind it and the
+    /// number that are planned, and then runs the cells that `more` gives until that gives none.
+    pub fn run(
+        mut self,
+        interrupted: &AtomicBool,
+        mut progress: impl FnMut(u64, u64),
+        mut more: impl FnMut(&[Cell]) -> Vec<Settings>,
+    ) -> Record {
         let mut record = Record::new(self.plan);
-        for cell in &mut record.cells {
-            if let Err(reason) = self.job(cell) {
-                (cell.error, cell.skipped) = (Some(reason.to_string()), true);
-            }
-        }
-        let mut halted: Option<Error> = None;
-        for (position, (round, index)) in (0..).zip(self.plan.order()) {
-            progress(position);
-            let cell = &mut record.cells[index];
-            // A failure tends to repeat, and each repeat could cost a whole timeout.
-            if cell.error.is_some() {
-                continue;
-            }
-            match self.run_once(index, cell, interrupted) {
-                Ok(run) => cell.runs.push(Run { round, position, ..run }),
-                Err(error)
-                    if interrupted.load(Ordering::Relaxed)
-                        || self.session.as_ref().is_some_and(|session| session.lost) =>
-                {
-                    halted = Some(error);
-                    break;
-                }
-                Err(error) => {
-                    (cell.error, cell.skipped) =
-                        (Some(error.to_string()), matches!(error, Error::Unsupported(_)))
-                }
-            }
+        let (mut stage, mut halted) = (self.plan.clone(), None);
+        record.cells.clear();
+        while !stage.cells.is_empty() && halted.is_none() {
+            halted = self.run_stage(&stage, &mut record.cells, interrupted, &mut progress).err();
+            stage.cells = more(&record.cells);
         }
         let unfinished =
             |cell: &&mut Cell| cell.error.is_none() && cell.runs.len() < self.plan.rounds as usize;
@@ -88,6 +72,48 @@ impl<'a> Experiment<'a> {
         self.describe_hosts(&mut record);
         record.summarise();
         record
+    }
+
+    /// Adds the cells of `stage` to `all`. It fails only if no later run could succeed.
+    fn run_stage(
+        &mut self,
+        stage: &Plan,
+        all: &mut Vec<Cell>,
+        interrupted: &AtomicBool,
+        progress: &mut impl FnMut(u64, u64),
+    ) -> Result<()> {
+        let (first, rounds) = (all.len(), u64::from(stage.rounds));
+        all.extend(Record::new(stage).cells);
+        let (planned, cells) = (all.len() as u64 * rounds, &mut all[first..]);
+        for cell in cells.iter_mut() {
+            if let Err(reason) = self.job(cell) {
+                (cell.error, cell.skipped) = (Some(reason.to_string()), true);
+            }
+        }
+        for (position, (round, index)) in (first as u64 * rounds..).zip(stage.order()) {
+            progress(position, planned);
+            let cell = &mut cells[index];
+            // A failure tends to repeat, and each repeat could cost a whole timeout.
+            if cell.error.is_some() {
+                continue;
+            }
+            // The plan's settings, since the cell's have `auto` replaced by what it became.
+            match self.run_once(&stage.cells[index], round, cell, interrupted) {
+                Ok(run) => cell.runs.push(Run { round, position, ..run }),
+                Err(error)
+                    if interrupted.load(Ordering::Relaxed)
+                        || self.session.as_ref().is_some_and(|session| session.lost) =>
+                {
+                    return Err(error);
+                }
+                Err(error) => {
+                    (cell.error, cell.skipped) =
+                        (Some(error.to_string()), matches!(error, Error::Unsupported(_)))
+                }
+            }
+        }
+        cells.iter_mut().for_each(|cell| cell.figures = Figures::over(&cell.runs));
+        Ok(())
     }
 
     fn job(&self, cell: &Cell) -> Result<Job> {
@@ -105,13 +131,18 @@ impl<'a> Experiment<'a> {
         self.session.is_none() || self.machines.local.is(&self.machines.peer)
     }
 
-    fn run_once(&mut self, index: usize, cell: &mut Cell, interrupted: &AtomicBool) -> Result<Run> {
-        // The plan's settings, since the cell's have `auto` replaced by what it became.
-        let settings = &self.plan.cells[index];
+    fn run_once(
+        &mut self,
+        settings: &Settings,
+        round: u32,
+        cell: &mut Cell,
+        interrupted: &AtomicBool,
+    ) -> Result<Run> {
         let (job, secret, one_machine) = (Job::new(settings)?, random()?, self.one_machine());
         let assignment = |role, known_port: &Option<_>| Assignment {
             settings: settings.clone(),
             schedule: self.plan.schedule,
+            seed: self.plan.seed.wrapping_add(round.into()),
             role,
             route: self.session.as_ref().map(|session| session.route),
             secret,
@@ -145,11 +176,7 @@ impl<'a> Experiment<'a> {
 
     /// Only if the runs were long enough for there to be a machine's load to compare it with.
     fn measure_idle(&mut self, record: &Record) {
-        if record
-            .cells
-            .iter()
-            .all(|cell| rdmeter_record::Figures::over(&cell.runs).cpu.local.host_pct.is_none())
-        {
+        if record.cells.iter().all(|cell| cell.figures.cpu.local.host_pct.is_none()) {
             return;
         }
         let share = |load: Option<Load>| {
@@ -178,8 +205,7 @@ impl<'a> Experiment<'a> {
             (cell.local, cell.peer) = (local_id.clone(), peer_id.clone());
         }
         let one_port = |cell: &Cell| {
-            cell.settings.transport == Some(Transport::Verbs)
-                && cell.settings.device == cell.settings.peer_device
+            cell.ports.local.is_some() && cell.settings.device == cell.settings.peer_device
         };
         if one_machine && record.cells.iter().any(|cell| !cell.runs.is_empty() && one_port(cell)) {
             let message = "Both ends used one port, so no packet crossed a link.";

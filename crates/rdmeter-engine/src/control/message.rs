@@ -38,6 +38,8 @@ pub enum Order {
 pub struct Assignment {
     pub settings: Settings,
     pub schedule: Schedule,
+    /// For random arrivals. It is the same for every cell of a round.
+    pub seed: u64,
     pub role: Role,
     /// The server puts in its own.
     pub route: Option<Route>,

@@ -18,7 +18,12 @@ use crate::error::{Context, failed};
 use crate::host::counters::CounterMeter;
 use crate::host::cpu::LoadMeter;
 use crate::host::{Clock, placement};
-use crate::transport::{Connected, Queues, Setup, Transport, shm::Shm, tcp::Tcp, verbs::Verbs};
+use crate::transport::{
+    Connected, Queues, Setup, Transport,
+    shm::Shm,
+    socket::{Rsocket, Tcp, Udp},
+    verbs::Verbs,
+};
 use crate::workload::{Controls, Milestone, Part, Tally};
 
 /// What the main thread waits for.
@@ -76,11 +81,13 @@ impl Supervisor {
             Fabric::Verbs(_) => self.run::<Verbs>(*assignment, job, clock),
             Fabric::Shm => self.run::<Shm>(*assignment, job, clock),
             Fabric::Tcp => self.run::<Tcp>(*assignment, job, clock),
+            Fabric::Udp => self.run::<Udp>(*assignment, job, clock),
+            Fabric::Rsocket => self.run::<Rsocket>(*assignment, job, clock),
         }
     }
 
     fn run<T: Transport>(&self, assignment: Assignment, job: Job, clock: Clock) -> Result<()> {
-        let Assignment { schedule, role, route, secret, timeout, known_port, other, .. } =
+        let Assignment { schedule, seed, role, route, secret, timeout, known_port, other, .. } =
             assignment;
         let decode = |address| {
             serde_json::from_value(address).context("the other end's address made no sense")
@@ -96,10 +103,9 @@ impl Supervisor {
 
         let Order::Connect(other) = self.next_order()? else { return Err(out_of_turn()) };
         let Connected { queues, port } = transport.connect(decode(other)?)?;
-        let parts: Vec<Part> = (0..job.threads())
-            .map(|thread| Part::new(&job, role, schedule, thread, clock))
-            .collect();
-        parts.iter().zip(&queues).for_each(|(part, queues)| part.prepare(queues));
+        let part =
+            |(thread, queues)| Part::new(&job, role, schedule, thread, clock, queues).seeded(seed);
+        let parts: Vec<Part> = (0..).zip(&queues).map(part).collect();
         let (port, folder) = port.unzip();
         let counters = folder.map(CounterMeter::start);
         let described_clock = clock.describe();
@@ -166,8 +172,13 @@ impl Supervisor {
                     steering.iter().for_each(|(controls, _)| controls.stop());
                 }
                 Ok(Event::Milestone(index, Milestone::Sent(count))) => sent[index] = Some(count),
-                Ok(Event::Order(Order::Expect(counts))) if counts.len() == threads => {
+                Ok(Event::Order(Order::Expect(mut counts))) => {
                     expecting = true;
+                    // One server thread gets what all clients sent, and they count their own answers.
+                    if threads == 1 {
+                        counts = vec![counts.into_iter().fold(0, u64::saturating_add)];
+                    }
+                    counts.resize(threads, 0);
                     for ((controls, waker), count) in steering.iter().zip(counts) {
                         controls.expect(count);
                         waker.wake();

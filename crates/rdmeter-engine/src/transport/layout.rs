@@ -1,6 +1,6 @@
 //! What each end of a job sends and receives, and so the shape of its queues and buffers.
 
-use rdmeter_record::{Fabric, Job, Measure, Op, Side, Stream, Workload};
+use rdmeter_record::{Fabric, Job, Measure, Op, Rpc, Side, Stream, Workload};
 use serde::{Deserialize, Serialize};
 
 /// The size of an answer that is no echo: a time, and a stamp in the last byte.
@@ -32,6 +32,16 @@ impl Role {
             Self::Peer => &job.peer,
         }
     }
+
+    /// This end's measuring threads.
+    pub fn threads(self, job: &Job) -> u32 {
+        if self == Self::Local { job.threads() } else { job.peer_threads() }
+    }
+
+    /// The other end.
+    pub fn other(self) -> Self {
+        if self == Self::Local { Self::Peer } else { Self::Local }
+    }
 }
 
 /// The messages that go one way.
@@ -47,6 +57,8 @@ pub struct Flow {
     pub depth: u32,
     /// One request in this many is signalled.
     pub signal_every: u32,
+    /// One message in this many is solicited, if any is.
+    pub solicit_every: Option<u32>,
     /// The longest chain.
     pub batch: u32,
     /// Receives that the target keeps posted on a queue.
@@ -55,6 +67,16 @@ pub struct Flow {
     pub source_slots: u32,
     /// Payloads in each queue's inbox.
     pub target_slots: u32,
+}
+
+impl Flow {
+    /// Whether a message with a number in this range is solicited.
+    #[inline]
+    pub fn solicits(&self, messages: std::ops::Range<u64>) -> bool {
+        self.solicit_every.is_some_and(|every| {
+            messages.end / u64::from(every) > messages.start / u64::from(every)
+        })
+    }
 }
 
 /// One thread's share of one end of a run.
@@ -86,6 +108,13 @@ impl Layout {
                 let flow = stream_flow(job, stream);
                 (stream.qps as usize, job.verify, flow, stream.bidirectional.then_some(flow))
             }
+            Workload::Rpc(rpc) => {
+                let (stamped, threads) =
+                    (job.verify || job.is_lossy(), job.threads() / role.threads(job));
+                let request = rpc_flow(job, rpc, stamped);
+                let response = Flow { size: rpc.response_size, solicit_every: None, ..request };
+                ((rpc.qps * threads) as usize, stamped, request, Some(response))
+            }
         };
         let (outgoing, incoming) = match role {
             Role::Local => (Some(forward), back),
@@ -97,6 +126,15 @@ impl Layout {
     /// Whether the device does all of this end's work.
     pub fn is_passive(&self) -> bool {
         self.outgoing.is_none() && self.incoming.is_none_or(|flow| !flow.announced)
+    }
+
+    /// Whether each request differs from the last, so that no chain can be posted over again.
+    #[inline]
+    pub fn requests_differ(&self) -> bool {
+        self.verify
+            || self
+                .outgoing
+                .is_some_and(|flow| flow.source_slots > 1 || flow.solicit_every.is_some())
     }
 
     /// The same run as the other end has it.
@@ -116,6 +154,7 @@ fn simple_flow(job: &Job, check_writes: bool) -> Flow {
         announced,
         depth: 1,
         signal_every: 1,
+        solicit_every: job.solicit.map(|solicit| solicit.every),
         batch: 1,
         receives: if announced { 512 } else { 0 },
         source_slots: 1,
@@ -148,6 +187,16 @@ fn latency_flows(job: &Job, measure: Measure) -> (bool, Flow, Option<Flow>) {
             (stamped, Flow { depth: 1, signal_every: 1, ..answered(request) }, Some(answered(note)))
         }
     }
+}
+
+fn rpc_flow(job: &Job, rpc: Rpc, stamped: bool) -> Flow {
+    // A stamped payload keeps its slot until it is retired, so fewer go unsignalled.
+    let signal_every = if stamped { ANSWERED_SIGNAL_EVERY / 16 } else { ANSWERED_SIGNAL_EVERY };
+    let depth = rpc.depth + 2 * signal_every;
+    // A request that is given up may still arrive beside those that take its place.
+    let receives = rpc.depth * if job.is_lossy() { 2 } else { 1 } + ANSWERED_RECEIVES;
+    let (source_slots, target_slots) = if stamped { (depth, receives) } else { (1, 1) };
+    Flow { depth, signal_every, receives, source_slots, target_slots, ..simple_flow(job, false) }
 }
 
 fn stream_flow(job: &Job, stream: Stream) -> Flow {

@@ -225,6 +225,12 @@ impl Slot<'_> {
         self.start
     }
 
+    /// Its bytes from `offset` on, for a system call.
+    pub(super) fn rest(self, offset: usize) -> (*mut std::ffi::c_void, usize) {
+        assert!(offset <= self.len);
+        (self.start.wrapping_add(offset).cast(), self.len - offset)
+    }
+
     /// Its last byte, read afresh each time.
     #[inline]
     pub fn stamp(self) -> u8 {

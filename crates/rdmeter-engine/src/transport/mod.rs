@@ -5,7 +5,7 @@ mod ledger;
 mod memory;
 mod rendezvous;
 pub mod shm;
-pub mod tcp;
+pub mod socket;
 pub mod verbs;
 
 use std::io;
@@ -20,7 +20,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use layout::{Flow, Layout, Role};
-pub use memory::{Buffers, Region, Slot};
+pub use memory::Slot;
+use memory::{Buffers, Region};
 
 use crate::Result;
 use crate::host::Clock;
@@ -30,22 +31,30 @@ use crate::host::Clock;
 /// What a request does is fixed by the [`Layout`]. Message number N of a queue leaves from slot N
 /// of that queue's outbox and lands in slot N of the other end's inbox, both counted round and round.
 pub trait Queues: Source<Completion = WorkCompletion> {
-    /// The payloads.
-    fn buffers(&self) -> &Buffers;
+    /// The payload of a message that this end sends, or where what it fetches lands.
+    fn outbox(&self, queue: usize, message: u64) -> Slot<'_>;
+
+    /// Where a message from the other end lands. Arrivals must be dealt with in their order.
+    fn inbox(&self, queue: usize, message: u64) -> Slot<'_>;
 
     /// Posts a chain of `count` requests `times` over. Only `signals` complete, each time.
     fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()>;
 
-    /// Posts one request on the first queue, and returns the time just before it was handed over.
+    /// Posts one request, and returns the time just before it was handed over.
     #[inline(always)]
-    fn post_timed(&mut self, signals: Signals, clock: Clock) -> io::Result<u64> {
+    fn post_timed(&mut self, queue: usize, signals: Signals, clock: Clock) -> io::Result<u64> {
         let start = clock.now();
-        self.post(0, 1, signals, 1).map(|()| start)
+        self.post(queue, 1, signals, 1).map(|()| start)
     }
 
     /// Makes room for one more arrival, in place of one that has been dealt with.
     fn recycle(&mut self, _queue: usize) -> io::Result<()> {
         Ok(())
+    }
+
+    /// How a waiter sleeps on them.
+    fn platform(&self) -> cqwait::System {
+        cqwait::System::default()
     }
 }
 
@@ -116,6 +125,11 @@ impl Setup {
     /// The shape of this end's queues.
     pub fn layout(&self) -> Layout {
         Layout::new(&self.job, self.role)
+    }
+
+    /// This end's measuring threads.
+    pub fn threads(&self) -> u32 {
+        self.role.threads(&self.job)
     }
 }
 

@@ -31,7 +31,7 @@ impl Inbox {
     /// Where the arrival that is next to be taken lies.
     #[inline]
     pub fn next<'a>(&self, queues: &'a impl Queues, queue: usize) -> Slot<'a> {
-        queues.buffers().inbox.slot(queue, self.arrived[queue])
+        queues.inbox(queue, self.arrived[queue])
     }
 
     /// Checks the next arrival, if payloads are being checked.
@@ -122,10 +122,8 @@ impl Follower {
             Phase::Idle => (Phase::Warming, after(part.schedule.warmup, 0)),
             Phase::Warming => {
                 self.recorder.start(now);
-                (
-                    Phase::Timing { start: part.usage() },
-                    after(part.schedule.timed, self.next.operations),
-                )
+                let warmed = self.next.operations.min(self.counted);
+                (Phase::Timing { start: part.usage() }, after(part.schedule.timed, warmed))
             }
             Phase::Timing { .. } | Phase::Closed { .. } => {
                 self.close(part);

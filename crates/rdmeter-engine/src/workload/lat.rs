@@ -8,14 +8,10 @@ use cqwait::{SendWindow, Waited};
 use rdmeter_record::{Limit, Measure};
 
 use super::inbound::Inbox;
+use super::patience::Patience;
 use super::samples::Samples;
 use super::{Bound, FOREVER, Milestone, Part, Tally, Timed, payload};
 use crate::transport::{Flow, Queues, Tag};
-
-/// Where messages can be lost, how long to wait for an answer before there has been any.
-const FIRST_PATIENCE_NS: u64 = 1_000_000_000;
-/// After that it is four times the slowest answer, and at least this.
-const LEAST_PATIENCE_NS: u64 = 20_000_000;
 
 pub fn run(
     part: Part,
@@ -26,7 +22,7 @@ pub fn run(
     let schedule = part.schedule;
     let mut watch = Stopwatch::new(part, queues, measure)?;
     // The first operation may wait for an address to be resolved, so the warm-up's time starts after it.
-    watch.repeat(Limit::Count(1))?;
+    watch.repeat(Limit::Count((schedule.warmup != Limit::Count(0)).into()))?;
     watch.repeat(match schedule.warmup {
         Limit::Count(count) => Limit::Count(count.saturating_sub(1)),
         time => time,
@@ -50,7 +46,7 @@ pub fn run(
         unanswered: watch.part.layout.incoming.map(|_| watch.sent - watch.answered),
         verified: watch.fetches_verified + watch.inbox.verified,
         histogram: Some(watch.samples.finish()),
-        incoming: None,
+        ..Tally::default()
     })
 }
 
@@ -65,7 +61,7 @@ struct Stopwatch<'a, Q> {
     completions: [WorkCompletion; 2],
     /// When each unanswered operation was posted, by its stamp. A late answer is still a sample.
     posted_at: [Option<u64>; 256],
-    slowest_answer_ns: Option<u64>,
+    patience: Patience,
     sent: u64,
     answered: u64,
     fetches_verified: u64,
@@ -79,7 +75,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
             samples: Samples::new()?,
             completions: Default::default(),
             posted_at: [None; 256],
-            slowest_answer_ns: None,
+            patience: Patience::default(),
             sent: 0,
             answered: 0,
             fetches_verified: 0,
@@ -106,13 +102,9 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
         let (layout, clock, message) = (&self.part.layout, self.part.clock, self.sent);
         let (stamp, answered) = (self.stamp_of(message), layout.incoming.is_some());
         if layout.verify {
-            payload::before_sending(
-                &self.flow,
-                self.queues.buffers().outbox.slot(0, message),
-                message,
-            );
+            payload::before_sending(&self.flow, self.queues.outbox(0, message), message);
         } else if layout.stamped {
-            self.queues.buffers().outbox.slot(0, message).set_stamp(stamp);
+            self.queues.outbox(0, message).set_stamp(stamp);
         }
         let signals = loop {
             match self.window.admit(1, false) {
@@ -122,7 +114,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
         };
         self.sent += 1;
 
-        let start = self.queues.post_timed(signals, clock)?;
+        let start = self.queues.post_timed(0, signals, clock)?;
         self.posted_at[usize::from(stamp)] = answered.then_some(start);
         let mut now = start;
         if self.measure == Measure::Completion {
@@ -139,11 +131,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
         }
 
         if self.part.layout.verify && self.flow.op.fetches() {
-            payload::check_fetched(
-                &self.flow,
-                self.queues.buffers().outbox.slot(0, message),
-                message,
-            )?;
+            payload::check_fetched(&self.flow, self.queues.outbox(0, message), message)?;
             self.fetches_verified += 1;
         }
         self.part.controls.advance();
@@ -157,13 +145,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
 
     #[inline]
     fn patience(&self) -> Duration {
-        match self.slowest_answer_ns {
-            _ if !self.part.layout.lossy => FOREVER,
-            None => Duration::from_nanos(FIRST_PATIENCE_NS),
-            Some(slowest) => {
-                Duration::from_nanos((4 * slowest).clamp(LEAST_PATIENCE_NS, FIRST_PATIENCE_NS))
-            }
-        }
+        if self.part.layout.lossy { self.patience.get() } else { FOREVER }
     }
 
     /// Waits once and deals with what came. Returns when that was seen, or `None` on a timeout.
@@ -201,7 +183,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
                     ));
                 }
             }
-            self.slowest_answer_ns = self.slowest_answer_ns.max(Some(round_trip));
+            self.patience.answered_in(round_trip);
             self.answered += 1;
         }
         if self.measure == Measure::PingPong {

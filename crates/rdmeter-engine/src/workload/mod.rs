@@ -6,7 +6,9 @@
 mod answer;
 mod inbound;
 mod lat;
+mod patience;
 mod payload;
+mod rpc;
 mod samples;
 mod series;
 mod stream;
@@ -116,6 +118,14 @@ pub struct Tally {
     pub verified: u64,
     /// Its latency samples.
     pub histogram: Option<Histogram>,
+    /// Those of marked requests.
+    pub marked_histogram: Option<Histogram>,
+    /// In an open loop, how late each request was sent.
+    pub lag_histogram: Option<Histogram>,
+    /// In an open loop, requests that were due while every queue was full.
+    pub held_back: Option<u64>,
+    /// In an open loop, requests that were due and never sent.
+    pub unsent: Option<u64>,
 }
 
 /// One thread's part in a run.
@@ -124,6 +134,8 @@ pub struct Part {
     role: Role,
     layout: Layout,
     schedule: Schedule,
+    thread: u32,
+    seed: u64,
     clock: Clock,
     waiter: Waiter,
     controls: Arc<Controls>,
@@ -131,11 +143,20 @@ pub struct Part {
 
 impl Part {
     /// The part of thread number `thread` at one end. Threads share a count between them.
-    pub fn new(job: &Job, role: Role, schedule: Schedule, thread: u32, clock: Clock) -> Self {
+    /// It puts in place what the other end will fetch, so make both ends' before either runs.
+    pub fn new(
+        job: &Job,
+        role: Role,
+        schedule: Schedule,
+        thread: u32,
+        clock: Clock,
+        queues: &impl Queues,
+    ) -> Self {
         let layout = Layout::new(job, role);
+        payload::offer(&layout, queues);
         let share = |limit| match limit {
             Limit::Count(count) => {
-                Limit::Count(share_of(count, job.threads().into(), thread.into()))
+                Limit::Count(share_of(count, role.threads(job).into(), thread.into()))
             }
             time => time,
         };
@@ -144,17 +165,30 @@ impl Part {
             Wait::Poll => Policy::Poll,
             Wait::Event => Policy::Event,
             Wait::Spin(time) => Policy::Spin(time),
-            Wait::Adaptive => Policy::Adaptive,
+            Wait::Adaptive(None) => Policy::ADAPTIVE,
+            Wait::Adaptive(Some(budget)) => Policy::Adaptive { budget: budget.share() },
         };
+        let mut waiter = Waiter::on(queues.platform(), policy);
+        if let (Some(solicit), Role::Peer) = (job.solicit, role) {
+            waiter = waiter.solicited_only(solicit.within);
+        }
         Self {
             job: job.clone(),
             role,
             layout,
             schedule: Schedule { warmup: share(schedule.warmup), timed: share(schedule.timed) },
             clock,
-            waiter: Waiter::new(policy),
+            thread,
+            seed: 0,
+            waiter,
             controls: Arc::default(),
         }
+    }
+
+    /// With this seed for random arrivals.
+    #[must_use]
+    pub fn seeded(self, seed: u64) -> Self {
+        Self { seed, ..self }
     }
 
     /// The means to steer it from another thread.
@@ -162,16 +196,15 @@ impl Part {
         Ok((self.controls.clone(), self.waiter.waker()?))
     }
 
-    /// Puts in place what the other end will fetch. Call it before either end runs.
-    pub fn prepare(&self, queues: &impl Queues) {
-        payload::offer(&self.layout, queues.buffers());
-    }
-
     /// Runs its loop to the end.
     pub fn run<Q: Queues>(self, queues: &mut Q, tell: impl FnMut(Milestone)) -> io::Result<Tally> {
         let layout = self.layout;
         let measure = match self.job.workload {
             Workload::Latency(measure) if layout.outgoing.is_some() => measure,
+            Workload::Rpc(rpc) if self.role == Role::Local => {
+                return rpc::client::run(self, queues, rpc, tell);
+            }
+            Workload::Rpc(rpc) => return rpc::server::run(self, queues, rpc, tell),
             // A target that does not answer does the same in both tests.
             _ => return stream::run(self, queues, tell),
         };

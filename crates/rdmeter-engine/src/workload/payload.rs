@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use rdmeter_record::Op;
 
-use crate::transport::{Buffers, Flow, Layout, Slot};
+use crate::transport::{Flow, Layout, Queues, Slot};
 
 /// Prime, so that no ring of slots sees the same stamp twice running. Stamp 0 means no message.
-const STAMPS: u64 = 251;
+pub const STAMPS: u64 = 251;
 const CHUNK: usize = 1024;
 /// Nothing promises that a write's last byte lands last, so a watched payload gets time to settle.
 const SETTLING: Duration = Duration::from_millis(100);
@@ -58,13 +58,13 @@ fn first_wrong_byte(slot: Slot<'_>, stamp: u8) -> Option<usize> {
 }
 
 /// Fills the slots that the other end will read.
-pub fn offer(layout: &Layout, buffers: &Buffers) {
+pub fn offer(layout: &Layout, queues: &impl Queues) {
     let Some(flow) = layout.incoming.filter(|flow| layout.verify && flow.op == Op::Read) else {
         return;
     };
     for queue in 0..layout.queues {
         (0..flow.target_slots.into())
-            .for_each(|slot| fill(buffers.inbox.slot(queue, slot), stamp_of(slot)));
+            .for_each(|slot| fill(queues.inbox(queue, slot), stamp_of(slot)));
     }
 }
 

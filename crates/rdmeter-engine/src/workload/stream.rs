@@ -200,13 +200,11 @@ impl<'a, Q: Queues> Stream<'a, Q> {
             }
             let times = if verify {
                 for message in lane.posted..lane.posted + u64::from(count) {
-                    payload::before_sending(
-                        flow,
-                        self.queues.buffers().outbox.slot(queue, message),
-                        message,
-                    );
+                    payload::before_sending(flow, self.queues.outbox(queue, message), message);
                 }
                 lane.posted += u64::from(count);
+                1
+            } else if flow.solicit_every.is_some() {
                 1
             } else {
                 // The stretch's last chain stands alone, because it is flushed.
@@ -224,11 +222,7 @@ impl<'a, Q: Queues> Stream<'a, Q> {
         let Some(flow) = self.flow.as_ref().filter(|flow| flow.op.fetches()) else { return Ok(()) };
         let lane = &mut self.lanes[queue];
         for message in lane.checked..lane.checked + u64::from(retires) {
-            payload::check_fetched(
-                flow,
-                self.queues.buffers().outbox.slot(queue, message),
-                message,
-            )?;
+            payload::check_fetched(flow, self.queues.outbox(queue, message), message)?;
         }
         lane.checked += u64::from(retires);
         self.fetches_verified += u64::from(retires);

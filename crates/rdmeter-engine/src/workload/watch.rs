@@ -7,7 +7,7 @@ use cqwait::verbs::WorkCompletion;
 use cqwait::{Armed, Interest, Notify, Signals, Source};
 
 use crate::host::Clock;
-use crate::transport::{Buffers, Queues, Tag};
+use crate::transport::{Queues, Slot, Tag};
 
 /// Looks at the memory for each look at the completion queue, which is the slower.
 const LOOKS_PER_POLL: u32 = 16;
@@ -29,7 +29,7 @@ impl<Q: Queues> Source for Watched<'_, Q> {
 
     #[inline]
     fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
-        let slot = self.queues.buffers().inbox.slot(0, 0);
+        let slot = self.queues.inbox(0, 0);
         for _ in 0..LOOKS_PER_POLL {
             let stamp = slot.stamp();
             if stamp != self.seen {
@@ -54,8 +54,13 @@ impl<Q: Queues> Source for Watched<'_, Q> {
 
 impl<Q: Queues> Queues for Watched<'_, Q> {
     #[inline]
-    fn buffers(&self) -> &Buffers {
-        self.queues.buffers()
+    fn outbox(&self, queue: usize, message: u64) -> Slot<'_> {
+        self.queues.outbox(queue, message)
+    }
+
+    #[inline]
+    fn inbox(&self, queue: usize, message: u64) -> Slot<'_> {
+        self.queues.inbox(queue, message)
     }
 
     #[inline]
@@ -64,7 +69,7 @@ impl<Q: Queues> Queues for Watched<'_, Q> {
     }
 
     #[inline]
-    fn post_timed(&mut self, signals: Signals, clock: Clock) -> io::Result<u64> {
-        self.queues.post_timed(signals, clock)
+    fn post_timed(&mut self, queue: usize, signals: Signals, clock: Clock) -> io::Result<u64> {
+        self.queues.post_timed(queue, signals, clock)
     }
 }

@@ -3,7 +3,7 @@
 // Each test program uses a part of this.
 #![allow(dead_code)]
 
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
 
 use rdmeter_record::{Cell, Record};
@@ -114,11 +114,22 @@ pub fn children(parent: u32) -> Vec<u32> {
     lists.collect::<Vec<_>>().join(" ").split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
-/// Whether a worker has started its timed loop.
-pub fn is_measuring(worker: &u32) -> bool {
-    let mut tasks =
-        std::fs::read_dir(format!("/proc/{worker}/task")).into_iter().flatten().flatten();
-    tasks.any(|task| std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"measure\n"))
+/// Stops the peer for a while, a second into the run.
+pub fn pause_a_worker(controller: &Child, pause: Duration) {
+    let is_measuring = |worker: &u32| {
+        let mut tasks =
+            std::fs::read_dir(format!("/proc/{worker}/task")).into_iter().flatten().flatten();
+        tasks.any(|task| {
+            std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"measure\n")
+        })
+    };
+    eventually("both ends measure", || {
+        children(controller.id()).into_iter().filter(is_measuring).count() == 2
+    });
+    for (after, then) in [(Duration::from_secs(1), libc::SIGSTOP), (pause, libc::SIGCONT)] {
+        std::thread::sleep(after);
+        signal(children(controller.id())[1], then);
+    }
 }
 
 /// A zombie has ended, though in a container nothing may ever reap it.

@@ -6,4 +6,5 @@ mod common;
 mod command;
 mod guest;
 mod links;
+mod rpc;
 mod verbs;

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod rpc;
 mod serve;
 mod standin;
 mod usage;

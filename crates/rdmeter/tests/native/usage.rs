@@ -20,6 +20,12 @@ fn wrong_usage_exits_2_with_the_remedy() {
         ("lat --qp uc --op read", "use --qp rc"),
         ("lat --op write --measure pingpong --wait event", "use --op write-imm"),
         ("lat --op read --measure delivery", "use --measure completion"),
+        ("lat --wait adaptive:20", "from 0% to 100%"),
+        ("rpc --op read", "use --op send"),
+        ("rpc --transport udp --response-size 64K", "at most 65507 bytes"),
+        ("rpc --transport udp --depth 200", "lower --depth"),
+        ("rpc --rate 1M --arrivals burst:32@5us", "before the last has ended"),
+        ("bw --op write --solicit-every 4", "use --op send or write-imm"),
         ("bw --depth 8 --signal-every 9", "raise --depth"),
         (
             "bw --size 1..1G --depth 1,2,3,4,5,6,7,8 --qps 1,2,3,4,5,6,7 --batch 1,2,3,4,5,6",

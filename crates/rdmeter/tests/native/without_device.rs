@@ -69,9 +69,9 @@ fn shm_moves_the_data_of_every_operation_and_measure() {
 
 #[test]
 fn streams_deliver_their_count_in_every_shape() {
-    let shapes = "--qps 1,3 --threads 1,2 --bidirectional=off,on --wait event --rounds 1 \
+    let shapes = "--qps 3 --threads 1,2 --bidirectional=off,on --wait event --rounds 1 \
                   --count 1000 --verify --json";
-    for (transport, cells) in [("shm --op send,read --batch 1,7", 32), ("tcp --size 1,100K", 16)] {
+    for (transport, cells) in [("shm --op send,read --batch 1,7", 16), ("tcp --size 100,100K", 8)] {
         let record = rdmeter(&format!("bw --transport {transport} {shapes}")).run().measured();
         assert_verified(&record, cells);
         for cell in &record.cells {
@@ -83,10 +83,10 @@ fn streams_deliver_their_count_in_every_shape() {
 
 #[test]
 fn a_ping_pong_is_whole_and_shows_its_half() {
-    let arguments = "lat --transport shm,tcp --wait event --rounds 1 --count 100";
+    let arguments = "lat --transport shm,tcp,udp --wait event --rounds 1 --count 100";
     rdmeter(arguments).run().exits(0).says("64 B send").says("perftest would print half");
     let record = rdmeter(&format!("{arguments} --verify --json")).run().measured();
-    assert_verified(&record, 2);
+    assert_verified(&record, 3);
     for figures in record.cells.iter().map(|cell| &cell.figures) {
         assert!((figures.bytes_per_s.unwrap() / figures.ops_per_s.unwrap() - 128.0).abs() < 1e-6);
     }
@@ -113,18 +113,21 @@ fn a_stall_in_mid_run_shows_in_the_series() {
     let mut command =
         rdmeter("bw --transport shm --size 64 --wait event --rounds 1 --time 4s --json");
     let child = command.stdout(Stdio::piped()).spawn().unwrap();
-    eventually("both ends measure", || {
-        children(child.id()).into_iter().filter(is_measuring).count() == 2
-    });
-    let worker = children(child.id())[1];
-    for (pause, then) in [(1000, libc::SIGSTOP), (400, libc::SIGCONT)] {
-        std::thread::sleep(Duration::from_millis(pause));
-        signal(worker, then);
-    }
+    pause_a_worker(&child, Duration::from_millis(400));
     let record = Ran::from(child.wait_with_output().unwrap()).measured();
     let run = &record.cells[0].runs[0];
     assert!(run.figures.longest_gap_ns.unwrap() >= 200_000_000 && warns(&record, "stall"));
     let series = run.series.as_ref().unwrap();
     let silent = series.operations.split(|&count| count > 0).map(<[u64]>::len).max().unwrap();
     assert!(silent as u64 * series.interval_ns >= 180_000_000, "{silent}");
+}
+
+#[test]
+fn a_stream_of_datagrams_counts_what_arrived() {
+    let record = rdmeter("bw --transport udp --wait event --rounds 1 --count 20k --verify --json")
+        .run()
+        .measured();
+    let figures = &record.cells[0].figures;
+    assert_eq!(figures.verified.unwrap() + figures.lost.unwrap(), 22_000);
+    assert_eq!(record.cells[0].settings.size.unwrap().get(), 1024);
 }

@@ -3,6 +3,7 @@
 //! There is no device, so the target's process carries out each request when it polls. A request
 //! completes when the target has done so, as on a reliable connection.
 
+mod link;
 mod queues;
 mod ring;
 
@@ -11,6 +12,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::atomic;
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
@@ -19,13 +21,14 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
+use link::Link;
 pub use queues::ShmQueues;
 
-use super::{Buffers, Connected, Role, Setup, Transport, rendezvous};
+use super::{Buffers, Connected, Layout, Role, Setup, Transport, rendezvous};
 use crate::Result;
 use crate::error::{Context, failed};
 
-/// A thread's memory, then the eventfds that wake its local end and its peer.
+/// A local thread's memory, then the eventfds that wake its local end and its peer.
 type Shared = [OwnedFd; 3];
 
 /// One end, before it is connected.
@@ -40,7 +43,7 @@ impl Transport for Shm {
     type Queues = ShmQueues;
 
     fn prepare(setup: Setup, _: Option<&Option<String>>) -> Result<(Self, Option<String>)> {
-        Buffers::check_room(ShmQueues::shared_len(&setup.layout()), setup.job.threads())?;
+        Buffers::check_room(Link::shared_len(&link_layout(&setup)), setup.job.threads())?;
         if setup.role == Role::Local {
             return Ok((Self { setup, listener: None }, None));
         }
@@ -51,16 +54,20 @@ impl Transport for Shm {
     }
 
     fn connect(self, name: Option<String>) -> Result<Connected<ShmQueues>> {
-        let (setup, layout) = (&self.setup, self.setup.layout());
+        let (setup, layout) = (&self.setup, link_layout(&self.setup));
         let connection = match &self.listener {
             Some(listener) => UnixStream::from(rendezvous::accept(listener, setup)?),
             None => call(name.as_deref().unwrap_or_default(), setup)?,
         };
+        let threads = setup.threads() as usize;
+        let links_each = setup.job.threads() as usize / threads;
         let end = |_| {
             let shared = match setup.role {
-                Role::Peer => create(ShmQueues::shared_len(&layout))
-                    .and_then(|shared| give(&connection, shared)),
-                Role::Local => take(&connection),
+                Role::Peer => bell().and_then(|bell| {
+                    let len = Link::shared_len(&layout);
+                    (0..links_each).map(|_| give(&connection, create(len, &bell)?)).collect()
+                }),
+                Role::Local => take(&connection).map(|shared| vec![shared]),
             };
             ShmQueues::new(
                 shared.context("cannot share memory with the other end")?,
@@ -68,11 +75,13 @@ impl Transport for Shm {
                 setup.role,
             )
         };
-        Ok(Connected {
-            queues: (0..setup.job.threads()).map(end).collect::<Result<_>>()?,
-            port: None,
-        })
+        Ok(Connected { queues: (0..threads).map(end).collect::<Result<_>>()?, port: None })
     }
+}
+
+/// This end's view of what it shares with one of the local end's threads.
+fn link_layout(setup: &Setup) -> Layout {
+    Layout { queues: Layout::new(&setup.job, Role::Local).queues, ..setup.layout() }
 }
 
 fn socket_address(name: &str) -> std::io::Result<SocketAddr> {
@@ -90,13 +99,16 @@ fn call(name: &str, setup: &Setup) -> Result<UnixStream> {
     Ok(connection)
 }
 
-fn create(len: usize) -> rustix::io::Result<Shared> {
+fn bell() -> rustix::io::Result<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+}
+
+fn create(len: usize, peer_bell: &OwnedFd) -> rustix::io::Result<Shared> {
     let memory = memfd_create("rdmeter-shm", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     ftruncate(&memory, len as u64)?;
     // Otherwise one end could crash the other by shrinking it.
     fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-    Ok([memory, bell()?, bell()?])
+    Ok([memory, bell()?, rustix::io::fcntl_dupfd_cloexec(peer_bell, 0)?])
 }
 
 fn give(connection: &UnixStream, shared: Shared) -> rustix::io::Result<Shared> {

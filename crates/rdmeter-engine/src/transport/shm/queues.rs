@@ -1,152 +1,36 @@
-//! One thread's end of the shared queues.
+//! One thread's links: one, or for a server one to each client thread.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::BorrowedFd;
 
 use cqwait::verbs::WorkCompletion;
-use cqwait::{Armed, Interest, Notify, Signals, Source};
-use rdmeter_record::Op;
+use cqwait::{Armed, Group, Interest, Notify, Signals, Source};
 
 use super::Shared;
-use super::ring::{Arming, Ring};
+use super::link::Link;
 use crate::Result;
-use crate::error::failed;
-use crate::transport::ledger::Ledger;
-use crate::transport::memory::Mapping;
-use crate::transport::{Buffers, Layout, Queues, Role, Tag};
+use crate::transport::{Layout, Queues, Role, Slot, Tag};
 
-/// The start of the shared memory: two armings, then two rings for each queue. Buffers follow.
-struct Header {
-    mapping: Arc<Mapping>,
-    queues: usize,
-}
-
-impl Header {
-    fn len(queues: usize) -> usize {
-        (2 * size_of::<Arming>() + 2 * queues * size_of::<Ring>()).next_multiple_of(4096)
-    }
-
-    #[inline]
-    fn arming(&self, end: usize) -> &Arming {
-        // SAFETY: the mapping starts with two of them, and any bits are a valid atomic.
-        unsafe { &(*self.mapping.start().cast::<[Arming; 2]>())[end] }
-    }
-
-    /// The ring that `end` posts on.
-    #[inline]
-    fn ring(&self, queue: usize, end: usize) -> &Ring {
-        assert!(queue < self.queues);
-        // SAFETY: a pair for each queue follows the armings, and any bits are a valid atomic.
-        unsafe {
-            &(*self.mapping.start().add(2 * size_of::<Arming>()).cast::<[Ring; 2]>().add(queue))
-                [end]
-        }
-    }
-}
-
-/// One thread's end of the shared queues.
+/// One thread's end of the shared queues. Its links all ring the same bell to wake it.
 pub struct ShmQueues {
-    header: Header,
-    /// Which of each pair in the header is this end's.
-    end: usize,
-    layout: Layout,
-    buffers: Buffers,
-    their_buffers: Buffers,
-    bell: OwnedFd,
-    their_bell: OwnedFd,
-    ledgers: Vec<Ledger>,
-    /// How many of the other end's requests have been carried out, for each queue.
-    done: Vec<u64>,
-    /// Where the next poll starts, so that a full buffer starves no queue.
-    first: usize,
+    links: Group<Link>,
+    queues_each: usize,
 }
 
 impl ShmQueues {
-    pub(super) fn shared_len(layout: &Layout) -> usize {
-        Header::len(layout.queues) + Buffers::len(layout) + Buffers::len(&layout.mirrored())
+    pub(super) fn new(shared: Vec<Shared>, layout: &Layout, role: Role) -> Result<Self> {
+        let links = shared.into_iter().map(|shared| Link::new(shared, layout, role));
+        Ok(Self { links: Group::new(links.collect::<Result<_>>()?), queues_each: layout.queues })
     }
 
-    pub(super) fn new(shared: Shared, layout: &Layout, role: Role) -> Result<Self> {
-        let [memory, local_bell, peer_bell] = shared;
-        let len = Self::shared_len(layout);
-        if rustix::fs::fstat(&memory).map_err(io::Error::from)?.st_size as u64 != len as u64 {
-            return Err(failed!("the two ends disagree on the size of the shared memory"));
-        }
-        let mapping = Mapping::new(len, Some(memory.as_fd()))?;
-        let (first, theirs) = (Header::len(layout.queues), layout.mirrored());
-        let (end, offset, their_offset, bell, their_bell) = match role {
-            Role::Local => (0, first, first + Buffers::len(layout), local_bell, peer_bell),
-            Role::Peer => (1, first + Buffers::len(&theirs), first, peer_bell, local_bell),
-        };
-        Ok(Self {
-            buffers: Buffers::within(mapping.clone(), offset, layout),
-            their_buffers: Buffers::within(mapping.clone(), their_offset, &theirs),
-            header: Header { mapping, queues: layout.queues },
-            end,
-            layout: *layout,
-            bell,
-            their_bell,
-            ledgers: (0..layout.queues).map(|_| Ledger::new(layout)).collect(),
-            done: vec![0; layout.queues],
-            first: 0,
-        })
-    }
-
-    fn wake_them(&self) -> io::Result<()> {
-        rustix::io::write(&self.their_bell, &1u64.to_ne_bytes())?;
-        Ok(())
-    }
-
-    /// Does the device's part for the other end's requests, and reports each as an arrival.
+    /// A queue's link, and its number there.
     #[inline]
-    fn carry_out(&mut self, queue: usize, into: &mut [WorkCompletion]) -> io::Result<usize> {
-        let Some(flow) = &self.layout.incoming else { return Ok(0) };
-        let (ring, first) = (self.header.ring(queue, 1 - self.end), self.done[queue]);
-        let count =
-            ring.posted().saturating_sub(first).min(flow.receives.into()).min(into.len() as u64);
-        if count == 0 {
-            return Ok(0);
+    fn place(&self, queue: usize) -> (usize, usize) {
+        if queue < self.queues_each {
+            (0, queue)
+        } else {
+            (queue / self.queues_each, queue % self.queues_each)
         }
-        for (message, completion) in (first..first + count).zip(into) {
-            let source = self.their_buffers.outbox.slot(queue, message);
-            let target = self.buffers.inbox.slot(queue, message);
-            match flow.op {
-                Op::Write | Op::WriteImm | Op::Send => target.copy_from(source),
-                Op::Read => source.copy_from(target),
-                // The word counts the operations: each compares with its own number.
-                Op::FetchAdd | Op::CmpSwap => {
-                    let old = target.word();
-                    target.set_word(if flow.op == Op::FetchAdd || old == message {
-                        old.wrapping_add(1)
-                    } else {
-                        old
-                    });
-                    source.set_word(old);
-                }
-            }
-            *completion = Tag::arrival(queue).completion();
-        }
-        self.done[queue] = first + count;
-        if ring.finish(first + count, self.header.arming(1 - self.end)) {
-            self.wake_them()?;
-        }
-        Ok(count as usize)
-    }
-
-    #[inline]
-    fn complete(&mut self, queue: usize, into: &mut [WorkCompletion]) -> usize {
-        let ledger = &mut self.ledgers[queue];
-        // Looking at the other end's counter costs a cache miss, so only when it can matter.
-        if ledger.next_due().is_none() {
-            return 0;
-        }
-        let done = self.header.ring(queue, self.end).done();
-        let due = std::iter::from_fn(|| ledger.complete(done));
-        into.iter_mut()
-            .zip(due)
-            .map(|(slot, retires)| *slot = Tag { queue, retires }.completion())
-            .count()
     }
 }
 
@@ -155,52 +39,47 @@ impl Source for ShmQueues {
 
     #[inline]
     fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
-        let (mut found, mut queue) = (0, self.first);
-        loop {
-            found += self.complete(queue, &mut into[found..]);
-            found += self.carry_out(queue, &mut into[found..])?;
-            queue = if queue + 1 == self.layout.queues { 0 } else { queue + 1 };
-            if queue == self.first || found == into.len() {
-                self.first = queue;
-                return Ok(found);
-            }
+        if let [only] = &mut self.links.sources[..] {
+            return only.poll(into);
         }
+        let count = self.links.poll(into)?;
+        for completion in &mut into[..count] {
+            let Tag { queue, retires } = Tag::of(completion)?;
+            *completion =
+                Tag { queue: self.links.origin() * self.queues_each + queue, retires }.completion();
+        }
+        Ok(count)
     }
 
-    fn arm(&mut self, _: Notify) -> io::Result<Armed> {
-        for (queue, ledger) in self.ledgers.iter().enumerate() {
-            self.header.ring(queue, self.end).wake_at(ledger.next_due());
-        }
-        self.header.arming(self.end).arm();
-        Ok(Armed::Edge)
+    fn arm(&mut self, on: Notify) -> io::Result<Armed> {
+        self.links.arm(on)
     }
 
     fn descriptors<'a>(&'a self, each: &mut impl FnMut(BorrowedFd<'a>, Interest)) {
-        each(self.bell.as_fd(), Interest::Read);
+        self.links.sources[0].descriptors(each);
     }
 
     fn take_event(&mut self) -> io::Result<()> {
-        match rustix::io::read(&self.bell, &mut [0; 8]) {
-            Ok(_) | Err(rustix::io::Errno::AGAIN) => Ok(()),
-            Err(cause) => Err(cause.into()),
-        }
+        self.links.sources[0].take_event()
     }
 }
 
 impl Queues for ShmQueues {
-    fn buffers(&self) -> &Buffers {
-        &self.buffers
+    #[inline]
+    fn outbox(&self, queue: usize, message: u64) -> Slot<'_> {
+        let (link, queue) = self.place(queue);
+        self.links.sources[link].outbox(queue, message)
+    }
+
+    #[inline]
+    fn inbox(&self, queue: usize, message: u64) -> Slot<'_> {
+        let (link, queue) = self.place(queue);
+        self.links.sources[link].inbox(queue, message)
     }
 
     #[inline]
     fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()> {
-        for _ in 0..times {
-            self.ledgers[queue].post(count, signals.clone(), 1);
-            let ring = self.header.ring(queue, self.end);
-            if ring.post(self.ledgers[queue].posted(), self.header.arming(1 - self.end)) {
-                self.wake_them()?;
-            }
-        }
-        Ok(())
+        let (link, queue) = self.place(queue);
+        self.links.sources[link].post(queue, count, signals, times)
     }
 }

@@ -3,8 +3,15 @@
 //! Each side stores its news and then loads the other's flag, while a sleeper stores its flag and
 //! then loads the news. The fences between make sure that at least one sees the other's store.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
+use cqwait::Notify;
+
+// From the parent, so that the loom test can put its own in their place.
+use super::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use super::atomic::{AtomicU64, fence};
+
+/// What an armed end wants to be woken for. 0 is nothing.
+const SOLICITED: u64 = 1;
+const ANY: u64 = 2;
 
 /// On lines of its own: processors fetch cache lines in pairs.
 #[derive(Default)]
@@ -18,16 +25,17 @@ pub struct Arming(Word);
 
 impl Arming {
     /// The caller must poll again before it sleeps.
-    pub fn arm(&self) {
-        self.0.0.store(1, Release);
+    pub fn arm(&self, on: Notify) {
+        self.0.0.swap(if on == Notify::Any { ANY } else { SOLICITED }, Release);
         fence(SeqCst);
     }
 
     /// Whether the caller must raise the event, which it does only if the news is `wanted`.
     #[inline]
-    fn fire(&self, wanted: impl FnOnce() -> bool) -> bool {
+    fn fire(&self, wanted: impl FnOnce(u64) -> bool) -> bool {
         fence(SeqCst);
-        self.0.0.load(Acquire) != 0 && wanted() && self.0.0.swap(0, Relaxed) != 0
+        let armed = self.0.0.load(Acquire);
+        armed != 0 && wanted(armed) && self.0.0.swap(0, Relaxed) != 0
     }
 }
 
@@ -45,9 +53,9 @@ impl Ring {
     /// Publishes requests. Returns whether to wake the target.
     #[inline]
     #[must_use]
-    pub fn post(&self, total: u64, target: &Arming) -> bool {
+    pub fn post(&self, total: u64, solicited: bool, target: &Arming) -> bool {
         self.posted.0.store(total, Release);
-        target.fire(|| true)
+        target.fire(|armed| solicited || armed == ANY)
     }
 
     #[inline]
@@ -60,7 +68,7 @@ impl Ring {
     #[must_use]
     pub fn finish(&self, total: u64, poster: &Arming) -> bool {
         self.done.0.store(total, Release);
-        poster.fire(|| self.wake_at.0.load(Relaxed) <= total)
+        poster.fire(|armed| armed == ANY && self.wake_at.0.load(Relaxed) <= total)
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use crate::transport::memory::RemoteInbox;
 use crate::transport::{Flow, Region, Tag};
 
 const SIGNALED: u32 = ibv_send_flags::IBV_SEND_SIGNALED.0;
+const SOLICITED: u32 = ibv_send_flags::IBV_SEND_SOLICITED.0;
 
 /// The memory at both ends of a flow.
 pub struct Endpoints {
@@ -109,12 +110,15 @@ impl Chain {
         }
     }
 
-    /// Points a chain of `count` at the slots of the messages from `first` on.
+    /// Makes a marked chain of `count` into the messages from `first` on.
     pub fn rotate(&mut self, ends: &Endpoints, queue: usize, count: u32, first: u64) {
         for index in 0..count {
-            let message = first + u64::from(index);
             // SAFETY: it is one of this chain's, and nothing else is using it.
-            aim(unsafe { &mut *self.request(count, index) }, ends, queue, message, message + 1);
+            let (request, message) =
+                (unsafe { &mut *self.request(count, index) }, first + u64::from(index));
+            aim(request, ends, queue, message, message + 1);
+            let solicited = if ends.flow.solicits(message..message + 1) { SOLICITED } else { 0 };
+            request.send_flags = request.send_flags & !SOLICITED | solicited;
         }
     }
 }

@@ -34,6 +34,7 @@ pub struct Device {
 pub struct Limits {
     pub queue_pairs: u32,
     pub queue_depth: u32,
+    pub shared_receives: u32,
     pub completions: u32,
     /// Reads and atomics in flight that it can start, and that it can answer.
     pub fetches_started: u8,
@@ -165,6 +166,7 @@ impl Device {
         let limits = Limits {
             queue_pairs: attr.max_qp.max(0) as u32,
             queue_depth: attr.max_qp_wr.max(0) as u32,
+            shared_receives: if attr.max_srq > 0 { attr.max_srq_wr.max(0) as u32 } else { 0 },
             completions: attr.max_cqe.max(0) as u32,
             fetches_started: attr.max_qp_init_rd_atom.clamp(0, 128) as u8,
             fetches_answered: attr.max_qp_rd_atom.clamp(0, 128) as u8,

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::device::Device;
 use super::explain_creation;
-use super::handle::Handle;
+use super::handle::{Handle, Zeroed};
+use super::plan::QueuePlan;
 use crate::Result;
 use crate::error::{Context, failed};
 use crate::transport::{Buffers, Layout, Region};
@@ -30,6 +31,7 @@ pub struct Memory {
 
 /// What one thread's queue pairs stand on, in the order in which it must be destroyed.
 pub struct Resources {
+    pub srq: Option<Handle<ibv_srq>>,
     pub cq: Handle<ibv_cq>,
     _channel: Handle<ibv_comp_channel>,
     outbox: Handle<ibv_mr>,
@@ -58,6 +60,7 @@ impl Domain {
         &self,
         buffers: Buffers,
         layout: &Layout,
+        plan: &QueuePlan,
         completions: u32,
         thread: u32,
     ) -> Result<Resources> {
@@ -89,7 +92,19 @@ impl Domain {
             if reads { Access::IBV_ACCESS_REMOTE_WRITE } else { Access(0) },
         )?;
         let inbox = self.register(&buffers.inbox, remote_access(layout))?;
-        Ok(Resources { cq, _channel: channel, outbox, inbox, buffers })
+        let srq = plan
+            .shared
+            .then(|| self.shared_queue(layout.queues as u32 * plan.receives))
+            .transpose()?;
+        Ok(Resources { srq, cq, _channel: channel, outbox, inbox, buffers })
+    }
+
+    fn shared_queue(&self, receives: u32) -> Result<Handle<ibv_srq>> {
+        let mut attributes = ibv_srq_init_attr::zeroed();
+        (attributes.attr.max_wr, attributes.attr.max_sge) = (receives, 1);
+        // SAFETY: the domain outlives it, and `ibv_destroy_srq` is the way to be rid of it.
+        unsafe { Handle::new(ibv_create_srq(self.pd.ptr(), &mut attributes), ibv_destroy_srq) }
+            .map_err(|cause| explain_creation("ibv_create_srq", &cause))
     }
 
     fn register(&self, region: &Region, remote: Access) -> Result<Handle<ibv_mr>> {
@@ -113,6 +128,12 @@ impl Domain {
 }
 
 impl Resources {
+    /// For a queue pair that stands on these.
+    pub fn attributes(&self, plan: &QueuePlan) -> ibv_qp_init_attr {
+        let srq = self.srq.as_ref().map_or(ptr::null_mut(), Handle::ptr);
+        ibv_qp_init_attr { srq, ..plan.attributes(self.cq.ptr()) }
+    }
+
     pub fn outbox_key(&self) -> u32 {
         // SAFETY: the region is registered.
         unsafe { (*self.outbox.ptr()).lkey }

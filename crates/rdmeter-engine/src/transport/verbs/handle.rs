@@ -72,5 +72,13 @@ macro_rules! zeroed {
     ($($name:ident),+) => { $(impl Zeroed for rdma_mummy_sys::$name {})+ };
 }
 
-zeroed!(ibv_ah_attr, ibv_device_attr, ibv_gid_entry, ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr);
+zeroed!(
+    ibv_ah_attr,
+    ibv_device_attr,
+    ibv_gid_entry,
+    ibv_port_attr,
+    ibv_qp_attr,
+    ibv_qp_init_attr,
+    ibv_srq_init_attr
+);
 zeroed!(ibv_recv_wr, ibv_send_wr, rdma_conn_param);

@@ -10,11 +10,14 @@ mod domain;
 mod handle;
 mod interfaces;
 mod plan;
+mod port;
 mod queues;
+mod shared;
 mod status;
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rdma_mummy_sys::{ibv_create_qp, ibv_destroy_qp, ibv_qp};
@@ -22,20 +25,20 @@ use rdmeter_record::{BlueFlame, Connect, Fabric, Port, QpType, VerbsOptions};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use blueflame::environment as blueflame_environment;
+pub(super) use choose::Gid;
 pub use device::missing_device;
+pub(super) use port::IpPort;
 pub use queues::VerbsQueues;
 pub(super) use status::explain_status;
 
 use super::{Buffers, Connected, Role, Setup, Transport};
 use crate::error::{failed, unsupported};
 use crate::{Error, Result};
-use choose::{Choice, Gid, Protocol, Wanted, choose};
+use choose::Choice;
 use cm::Cm;
 use connect::{Connection, Path};
-use device::Device;
 use domain::{Domain, Memory, Resources};
 use handle::Handle;
-use interfaces::Interface;
 use plan::QueuePlan;
 
 /// What one end tells the other.
@@ -78,7 +81,7 @@ impl Transport for Verbs {
         let Fabric::Verbs(options) = setup.job.fabric.clone() else {
             return Err(failed!("not a verbs cell"));
         };
-        let (mut device, choice) = open_port(&setup, other)?;
+        let (mut device, choice) = port::open(&setup, other.map(|other| other.gid))?;
         let uses_cm = match options.connect {
             Connect::Control if device.is_iwarp => {
                 return Err(unsupported!("iWARP connects only through rdma_cm: use --connect cm"));
@@ -91,30 +94,28 @@ impl Transport for Verbs {
         if uses_cm {
             setup.job.check_cm(&options)?;
             device = device.as_opened_by_cm()?;
-            let here = choice.interface.as_ref().map(Interface::socket_address).ok_or_else(|| {
-                let name = &device.name;
-                unsupported!("rdma_cm needs an IP address on {name}: give it one, or use --connect control")
-            })?;
+            let here = port::ip_address(&choice, "--connect control")?;
             let cm = cm.insert(Cm::new(options.qp, here, setup.secret, setup.timeout)?);
             cm_address = Some(if setup.role == Role::Peer { cm.listen()? } else { here });
         }
 
         let domain = Arc::new(Domain::new(device)?);
-        let (device, layout, threads) = (&domain.device, setup.layout(), setup.job.threads());
-        let inline_limit = match &setup.known_port {
-            Some(port) => port.inline_limit,
+        let (device, layout, threads) = (&domain.device, setup.layout(), setup.threads());
+        let inline_limit = match setup.known_port.as_ref().and_then(|port| port.inline_limit) {
+            Some(limit) => limit,
             None => plan::probe_inline_limit(device, &domain.pd, options.qp)?,
         };
-        let plan = QueuePlan::new(&layout, &options, &device.name, inline_limit)?;
+        let plan = QueuePlan::new(&layout, &options, setup.role, &device.name, inline_limit)?;
         let completions = plan.check(&layout, threads, device, &choice.port)?;
         let blueflame = blueflame::state(device, options.blueflame, layout.outgoing, &plan)?;
         let resources = (0..).zip(Buffers::private(&layout, threads)?);
-        let resources = resources
-            .map(|(thread, buffers)| domain.resources(buffers, &layout, completions, thread));
+        let resources = resources.map(|(thread, buffers)| {
+            domain.resources(buffers, &layout, &plan, completions, thread)
+        });
         let resources: Vec<Resources> = resources.collect::<Result<_>>()?;
 
         let create = |resources: &Resources| {
-            let mut attributes = plan.attributes(resources.cq.ptr());
+            let mut attributes = resources.attributes(&plan);
             // SAFETY: its domain and queue outlive it, and `ibv_destroy_qp` is the way to be rid of it.
             unsafe { Handle::new(ibv_create_qp(domain.pd.ptr(), &mut attributes), ibv_destroy_qp) }
                 .map_err(|cause| explain_creation("ibv_create_qp", &cause))
@@ -165,7 +166,7 @@ impl Transport for Verbs {
                     there,
                     &path,
                     &self.domain.pd,
-                    self.plan.attributes(resources.cq.ptr()),
+                    resources.attributes(&self.plan),
                 )?);
             }
             cm.finish()?;
@@ -175,20 +176,20 @@ impl Transport for Verbs {
         }
 
         let port = self.describe(connections.first().and_then(Connection::mtu).unwrap_or(path.mtu));
-        let folder = self.domain.device.sysfs.join("ports").join(port.port.to_string());
         let mut queues = Vec::new();
-        for (resources, theirs) in self.resources.drain(..).zip(other.memory) {
+        // The threads differ in number only where all is sent, which names no memory of the other end.
+        for (resources, theirs) in self.resources.drain(..).zip(other.memory.into_iter().cycle()) {
             let connections = connections.drain(..layout.queues).collect();
             queues.push(VerbsQueues::new(
                 self.domain.clone(),
                 resources,
                 connections,
                 &layout,
-                self.plan.inline > 0,
+                &self.plan,
                 theirs,
             )?);
         }
-        Ok(Connected { queues, port: Some((port, folder)) })
+        Ok(Connected { queues, port: Some(port) })
     }
 }
 
@@ -205,8 +206,12 @@ impl Verbs {
                  with --device, --peer-device, --gid-index and --peer-gid-index"
             ));
         }
-        let shape = |end: &Address| (end.memory.len(), end.numbers.len(), end.cm.is_some());
-        if shape(here) != shape(there) || !(256..=4096).contains(&there.mtu) {
+        let shape = |end: &Address| (end.numbers.len(), end.cm.is_some());
+        let threads = self.setup.role.other().threads(&self.setup.job) as usize;
+        if shape(here) != shape(there)
+            || there.memory.len() != threads
+            || !(256..=4096).contains(&there.mtu)
+        {
             return Err(failed!("the two ends disagree on their queues"));
         }
         let most = here.mtu.min(there.mtu);
@@ -216,7 +221,7 @@ impl Verbs {
                 "the ports carry an MTU of at most {most}: lower --mtu, or raise the link's"
             ));
         }
-        if self.options.qp == QpType::Ud && self.setup.job.size > mtu {
+        if self.options.qp == QpType::Ud && self.setup.job.largest_message() > mtu {
             return Err(unsupported!(
                 "a ud message is one packet, here at most {mtu} bytes: lower --size, or use --qp rc"
             ));
@@ -233,56 +238,23 @@ impl Verbs {
         })
     }
 
-    fn describe(&self, mtu: u32) -> Port {
-        let (device, Choice { port, gid, interface, because }) =
-            (&self.domain.device, &self.choice);
+    fn describe(&self, mtu: u32) -> (Port, PathBuf) {
+        let (port, folder) = port::describe(&self.setup, &self.domain.device, &self.choice);
         let can_inline = self.setup.layout().outgoing.is_some_and(|flow| !flow.op.fetches());
-        Port {
-            device: device.name.clone(),
-            port: port.number,
-            chosen_because: self
-                .setup
-                .known_port
-                .as_ref()
-                .map_or(because, |known| &known.chosen_because)
-                .clone(),
-            driver: device.driver(),
-            firmware: device.firmware.clone(),
-            software: port.software,
-            protocol: gid.protocol.to_string(),
-            interface: interface.as_ref().map(|interface| interface.name.clone()),
-            lid: (gid.protocol == Protocol::InfiniBand).then_some(port.lid),
-            gid: Some(gid.value.to_string()),
-            gid_index: Some(gid.index),
-            mtu,
-            inline_limit: self.inline_limit,
-            inline: can_inline.then_some(self.plan.inline > 0),
-            blueflame: self.blueflame,
-            cm: self.cm.is_some(),
-            link_bits_per_s: port.bits_per_s,
-        }
+        let (inline_limit, inline) =
+            (Some(self.inline_limit), can_inline.then_some(self.plan.inline > 0));
+        (
+            Port {
+                mtu,
+                inline_limit,
+                inline,
+                blueflame: self.blueflame,
+                cm: self.cm.is_some(),
+                ..port
+            },
+            folder,
+        )
     }
-}
-
-fn open_port(setup: &Setup, other: Option<&Address>) -> Result<(Device, Choice)> {
-    let side = setup.role.side(&setup.job);
-    let (name, port, gid_index) = match (&setup.known_port, &side.device) {
-        (Some(known), _) => (Some(known.device.as_str()), Some(known.port), known.gid_index),
-        (None, Some(named)) => (Some(named.name.as_str()), named.port, side.gid_index),
-        (None, None) => (None, None, side.gid_index),
-    };
-    let wanted = Wanted {
-        named: name.is_some(),
-        port,
-        gid_index,
-        route: setup.route,
-        other: other.map(|other| other.gid),
-    };
-    let mut devices = Device::open_all(name)?;
-    let ports = devices.iter().map(Device::ports).collect::<Result<Vec<_>>>()?.concat();
-    let choice = choose(&ports, &Interface::all(), &wanted)?;
-    devices.retain(|device| device.name == choice.port.device);
-    Ok((devices.pop().ok_or_else(|| failed!("{} has gone", choice.port.device))?, choice))
 }
 
 /// Queues are pinned memory too, so making one can hit the memlock limit.

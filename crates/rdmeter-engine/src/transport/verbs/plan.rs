@@ -1,14 +1,14 @@
 //! The sizes of one end's queues, checked against the device before anything is made.
 
 use rdma_mummy_sys::*;
-use rdmeter_record::{Op, QpType, Switch, VerbsOptions};
+use rdmeter_record::{Moderation, Op, QpType, Switch, VerbsOptions};
 
 use super::choose::PortInfo;
 use super::device::Device;
 use super::handle::{Handle, Zeroed};
 use crate::Result;
 use crate::error::{Context, unsupported};
-use crate::transport::{Flow, Layout};
+use crate::transport::{Flow, Layout, Role};
 
 /// No device is known to take more inline than this.
 const MOST_INLINE: u32 = 4096;
@@ -21,12 +21,16 @@ pub struct QueuePlan {
     pub receives: u32,
     /// The size of an inline payload, or 0.
     pub inline: u32,
+    /// Whether all their receives are in one shared queue.
+    pub shared: bool,
+    pub moderation: Moderation,
 }
 
 impl QueuePlan {
     pub fn new(
         layout: &Layout,
         options: &VerbsOptions,
+        role: Role,
         device: &str,
         inline_limit: u32,
     ) -> Result<Self> {
@@ -48,6 +52,8 @@ impl QueuePlan {
             sends: layout.outgoing.map_or(1, sends),
             receives: layout.incoming.map_or(0, |flow| flow.receives),
             inline,
+            shared: options.srq && role == Role::Peer,
+            moderation: options.moderation,
         })
     }
 
@@ -99,6 +105,12 @@ impl QueuePlan {
                 "{name} has at most {most} queue pairs: lower --qps or --threads"
             ));
         }
+        let (needed, most) = (queues * u64::from(self.receives), limits.shared_receives);
+        if self.shared && needed > most.into() {
+            return Err(unsupported!(
+                "{name} shares at most {most} receives, and this needs {needed}: use --srq off"
+            ));
+        }
         let signalled = layout.outgoing.map_or(0, |flow| flow.depth / flow.signal_every + 1);
         let (needed, most) = (queues * u64::from(signalled + self.receives), limits.completions);
         if needed > most.into() {
@@ -125,8 +137,16 @@ pub fn probe_inline_limit(device: &Device, pd: &Handle<ibv_pd>, kind: QpType) ->
         Handle::new(ibv_create_cq(device.context(), 2, null, null.cast(), 0), ibv_destroy_cq)
     };
     let cq = cq.context("ibv_create_cq failed")?;
+    let least = QueuePlan {
+        kind,
+        sends: 1,
+        receives: 1,
+        inline: 0,
+        shared: false,
+        moderation: Moderation::Off,
+    };
     let try_with = |inline| {
-        let mut attributes = QueuePlan { kind, sends: 1, receives: 1, inline }.attributes(cq.ptr());
+        let mut attributes = QueuePlan { inline, ..least }.attributes(cq.ptr());
         // SAFETY: the domain and the queue outlive the pair, which is destroyed at once.
         unsafe { Handle::new(ibv_create_qp(pd.ptr(), &mut attributes), ibv_destroy_qp) }.map(drop)
     };

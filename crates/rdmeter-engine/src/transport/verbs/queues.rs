@@ -10,17 +10,19 @@ use std::sync::Arc;
 use cqwait::verbs::{RawCq, WorkCompletion};
 use cqwait::{Armed, Interest, Notify, Signals, Source};
 use rdma_mummy_sys::*;
-use rdmeter_record::Op;
+use rdmeter_record::{Moderation, Op};
 
 use super::chain::{Chain, Endpoints};
 use super::connect::{Connection, UNREACHABLE};
 use super::domain::{Domain, Memory, Resources};
 use super::handle::{Handle, Zeroed, cause};
+use super::plan::QueuePlan;
+use super::shared::SharedReceives;
 use crate::Result;
-use crate::error::failed;
+use crate::error::{failed, unsupported};
 use crate::host::Clock;
 use crate::transport::memory::RemoteInbox;
-use crate::transport::{Buffers, Layout, Queues, Tag};
+use crate::transport::{Layout, Queues, Slot, Tag};
 
 /// A datagram arrives behind room for a global routing header, whether or not it had one.
 const GRH_LEN: u32 = 40;
@@ -31,7 +33,7 @@ struct Pair {
     connection: Connection,
     _address: Option<Handle<ibv_ah>>,
     chain: Option<Chain>,
-    /// Counted only when each message has a slot of its own.
+    /// Counted only when each request differs from the last.
     sends_posted: u64,
     receives_posted: u64,
 }
@@ -42,8 +44,9 @@ pub struct VerbsQueues {
     source: RawCq,
     resources: Resources,
     _domain: Arc<Domain>,
-    /// Set if each message has a slot of its own.
+    /// Set if each request differs from the last.
     rotating: Option<Endpoints>,
+    shared: Option<SharedReceives>,
     post_send: PostSend,
     /// Whether a receive has a buffer. One that a write consumes needs none.
     receives_payload: bool,
@@ -55,11 +58,24 @@ impl VerbsQueues {
         resources: Resources,
         connections: Vec<Connection>,
         layout: &Layout,
-        inline: bool,
+        plan: &QueuePlan,
         theirs: Memory,
     ) -> Result<Self> {
         // SAFETY: the queue has a channel of its own, and is dropped after the source.
-        let source = unsafe { RawCq::new(resources.cq.non_null()) }?;
+        let mut source = unsafe { RawCq::new(resources.cq.non_null()) }?;
+        if let Moderation::Until(count, period) = plan.moderation {
+            source.moderate(count, period).map_err(|cause| {
+                let remedy = if cause.kind() == io::ErrorKind::Unsupported {
+                    "use --moderation off"
+                } else {
+                    "lower --moderation"
+                };
+                unsupported!("{}: {cause}; {remedy}", domain.device.name)
+            })?;
+        }
+        // SAFETY: the queue pairs are alive.
+        let numbers = connections.iter().map(|connection| unsafe { (*connection.qp.ptr()).qp_num });
+        let shared = plan.shared.then(|| SharedReceives::new(numbers, plan.receives as usize));
         // SAFETY: the context is open.
         let post_send = unsafe { (*domain.device.context()).ops.post_send };
         let ends = layout.outgoing.map(|flow| Endpoints {
@@ -68,7 +84,7 @@ impl VerbsQueues {
             lkey: resources.outbox_key(),
             inbox: RemoteInbox::new(layout, theirs.address),
             rkey: theirs.rkey,
-            inline,
+            inline: plan.inline > 0,
         });
         let pair = |(queue, connection): (usize, Connection)| {
             let destination = connection.destination.filter(|_| ends.is_some());
@@ -96,7 +112,8 @@ impl VerbsQueues {
             source,
             resources,
             _domain: domain,
-            rotating: ends.filter(|_| layout.verify),
+            rotating: ends.filter(|_| layout.requests_differ()),
+            shared,
             post_send: post_send.ok_or_else(|| failed!("the provider cannot post sends"))?,
             receives_payload: layout.incoming.is_some_and(|flow| flow.op == Op::Send),
         };
@@ -118,11 +135,11 @@ impl VerbsQueues {
     ) -> io::Result<impl Fn() -> io::Result<()>> {
         let pair = &mut self.pairs[queue];
         let Some(chain) = &mut pair.chain else { return Err(io::ErrorKind::Unsupported.into()) };
+        chain.mark(queue, count, signals);
         if let Some(ends) = &self.rotating {
             chain.rotate(ends, queue, count, pair.sends_posted);
             pair.sends_posted += u64::from(count);
         }
-        chain.mark(queue, count, signals);
         let (post_send, qp, first) =
             (self.post_send, pair.connection.qp.ptr(), chain.request(count, 0));
         // SAFETY: the queue pair is alive, and the chain names only registered memory.
@@ -138,7 +155,11 @@ impl Source for VerbsQueues {
 
     #[inline]
     fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
-        self.source.poll(into)
+        let count = self.source.poll(into)?;
+        if let Some(shared) = &mut self.shared {
+            shared.sort_out(&mut into[..count]);
+        }
+        Ok(count)
     }
 
     fn arm(&mut self, on: Notify) -> io::Result<Armed> {
@@ -155,8 +176,16 @@ impl Source for VerbsQueues {
 }
 
 impl Queues for VerbsQueues {
-    fn buffers(&self) -> &Buffers {
-        &self.resources.buffers
+    #[inline]
+    fn outbox(&self, queue: usize, message: u64) -> Slot<'_> {
+        self.resources.buffers.outbox.slot(queue, message)
+    }
+
+    #[inline]
+    fn inbox(&self, queue: usize, message: u64) -> Slot<'_> {
+        let (queue, message) =
+            self.shared.as_ref().map_or((queue, message), |shared| shared.oldest().1);
+        self.resources.buffers.inbox.slot(queue, message)
     }
 
     #[inline(always)]
@@ -167,31 +196,41 @@ impl Queues for VerbsQueues {
     }
 
     #[inline(always)]
-    fn post_timed(&mut self, signals: Signals, clock: Clock) -> io::Result<u64> {
-        let post = self.ready(0, 1, signals)?;
+    fn post_timed(&mut self, queue: usize, signals: Signals, clock: Clock) -> io::Result<u64> {
+        let post = self.ready(queue, 1, signals)?;
         let start = clock.now();
         post().map(|()| start)
     }
 
     #[inline]
     fn recycle(&mut self, queue: usize) -> io::Result<()> {
-        let pair = &mut self.pairs[queue];
-        let slot = self.resources.buffers.inbox.slot(queue, pair.receives_posted);
-        pair.receives_posted += 1;
+        self.pairs[queue].receives_posted += 1;
+        let pair = &self.pairs[queue];
+        let slot = self.inbox(queue, pair.receives_posted - 1);
         let header = if pair.connection.destination.is_some() { GRH_LEN } else { 0 };
         let mut entry = ibv_sge {
             addr: slot.start() as u64 - u64::from(header),
             length: slot.size() as u32 + header,
             lkey: self.resources.inbox_key(),
         };
-        let (wr_id, num_sge) = (Tag::arrival(queue).wr_id(), self.receives_payload.into());
+        let tag = Tag::arrival(self.shared.as_ref().map_or(queue, |shared| shared.oldest().0));
+        let (wr_id, num_sge) = (tag.wr_id(), self.receives_payload.into());
         let mut request = ibv_recv_wr { wr_id, sg_list: &mut entry, num_sge, ..Zeroed::zeroed() };
-        // SAFETY: the queue pair is alive, and the slot is registered with its headroom.
-        match unsafe { ibv_post_recv(pair.connection.qp.ptr(), &mut request, &mut ptr::null_mut()) }
-        {
-            0 => Ok(()),
-            code => Err(refusal("ibv_post_recv", code)),
-        }
+        let refused = &mut ptr::null_mut();
+        // SAFETY: the queue is alive, and the slot is registered with its headroom.
+        let (call, code) = unsafe {
+            match &self.resources.srq {
+                Some(srq) => {
+                    ("ibv_post_srq_recv", ibv_post_srq_recv(srq.ptr(), &mut request, refused))
+                }
+                None => (
+                    "ibv_post_recv",
+                    ibv_post_recv(pair.connection.qp.ptr(), &mut request, refused),
+                ),
+            }
+        };
+        self.shared.iter_mut().for_each(SharedReceives::reposted_oldest);
+        if code == 0 { Ok(()) } else { Err(refusal(call, code)) }
     }
 }
 

@@ -1,0 +1,19 @@
+//! The socket baselines: each queue is a socket, and a request is done once it is written.
+
+mod queues;
+mod rsocket;
+mod tcp;
+mod udp;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+pub use rsocket::Rsocket;
+pub use tcp::Tcp;
+pub use udp::Udp;
+
+/// One end of the route, or else loopback.
+fn at_port(address: Option<SocketAddr>, port: u16) -> SocketAddr {
+    let mut address = address.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+    address.set_port(port);
+    address
+}

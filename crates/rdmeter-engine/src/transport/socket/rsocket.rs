@@ -1,0 +1,249 @@
+//! rsockets, librdmacm's stream sockets over RDMA; see `rsocket(7)`. It is loaded at run time.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use libc::{pollfd, sockaddr, socklen_t};
+use rustix::net::SocketAddrAny;
+
+use super::queues::{Pipe, SocketQueues};
+use crate::Result;
+use crate::error::{Context, failed, unsupported};
+use crate::transport::verbs::{Gid, IpPort};
+use crate::transport::{Buffers, Connected, Role, Setup, Slot, Transport};
+
+macro_rules! library {
+    ($($name:ident: fn($($argument:ty),+) -> $result:ty),+ $(,)?) => {
+        struct Library {
+            $($name: unsafe extern "C" fn($($argument),+) -> $result),+
+        }
+
+        impl Library {
+            fn load() -> Option<Self> {
+                // SAFETY: the library stays loaded, and each function has the type in its header.
+                unsafe {
+                    let library = libc::dlopen(c"librdmacm.so.1".as_ptr(), libc::RTLD_NOW);
+                    let find = |name: &str| {
+                        let name = CStr::from_bytes_with_nul(name.as_bytes()).ok().filter(|_| !library.is_null())?;
+                        Some(libc::dlsym(library, name.as_ptr())).filter(|found| !found.is_null())
+                    };
+                    Some(Self {
+                        $($name: std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),+) -> $result>(
+                            find(concat!(stringify!($name), "\0"))?,
+                        )),+
+                    })
+                }
+            }
+        }
+    };
+}
+
+library! {
+    rsocket: fn(c_int, c_int, c_int) -> c_int,
+    rbind: fn(c_int, *const sockaddr, socklen_t) -> c_int,
+    rlisten: fn(c_int, c_int) -> c_int,
+    raccept: fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int,
+    rconnect: fn(c_int, *const sockaddr, socklen_t) -> c_int,
+    rgetsockname: fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int,
+    rsend: fn(c_int, *const c_void, usize, c_int) -> isize,
+    rrecv: fn(c_int, *mut c_void, usize, c_int) -> isize,
+    rpoll: fn(*mut pollfd, libc::nfds_t, c_int) -> c_int,
+    rclose: fn(c_int) -> c_int,
+}
+
+fn library() -> Option<&'static Library> {
+    static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+    LIBRARY.get_or_init(Library::load).as_ref()
+}
+
+fn rpoll(watched: &mut [pollfd], millis: c_int) -> c_int {
+    // SAFETY: the pointer and the length describe the slice.
+    library().map_or(-1, |library| unsafe {
+        (library.rpoll)(watched.as_mut_ptr(), watched.len() as _, millis)
+    })
+}
+
+fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// An rsocket. Its number is that of a real descriptor, which only the library's calls understand.
+pub struct Stream {
+    library: &'static Library,
+    number: c_int,
+}
+
+impl Stream {
+    fn bound_to(address: SocketAddr) -> Result<Self> {
+        let library = library().ok_or_else(|| {
+            unsupported!("rsockets need librdmacm: install it (on Debian, librdmacm1)")
+        })?;
+        let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+        // SAFETY: it takes only numbers.
+        let number = checked(unsafe { (library.rsocket)(family, libc::SOCK_STREAM, 0) });
+        let stream = Self {
+            library,
+            number: number.context("rsocket failed; is the rdma_ucm module loaded?")?,
+        };
+        stream
+            .with_address(library.rbind, address)
+            .context(format!("cannot bind an rsocket to {}", address.ip()))?;
+        Ok(stream)
+    }
+
+    fn with_address(
+        &self,
+        call: unsafe extern "C" fn(c_int, *const sockaddr, socklen_t) -> c_int,
+        address: SocketAddr,
+    ) -> io::Result<()> {
+        let address = SocketAddrAny::from(address);
+        // SAFETY: the pointer and the length describe the address.
+        checked(unsafe { call(self.number, address.as_ptr().cast(), address.addr_len()) }).map(drop)
+    }
+
+    /// Returns the port.
+    fn listen(&self) -> io::Result<u16> {
+        // SAFETY: zeros are a valid address, and it has room for either family's.
+        unsafe {
+            checked((self.library.rlisten)(self.number, 16))?;
+            let mut address: libc::sockaddr_in6 = std::mem::zeroed();
+            let mut len = size_of_val(&address) as socklen_t;
+            checked((self.library.rgetsockname)(self.number, (&raw mut address).cast(), &mut len))?;
+            // Both families keep it in the same place.
+            Ok(u16::from_be(address.sin6_port))
+        }
+    }
+
+    fn await_readable(&self, timeout: Duration) -> io::Result<()> {
+        let mut watched = [pollfd { fd: self.number, events: libc::POLLIN, revents: 0 }];
+        match checked(rpoll(&mut watched, timeout.as_millis().try_into().unwrap_or(-1)))? {
+            0 => Err(io::ErrorKind::TimedOut.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn accept(&self, timeout: Duration) -> io::Result<Self> {
+        self.await_readable(timeout)?;
+        // SAFETY: null asks for no address.
+        let number = checked(unsafe {
+            (self.library.raccept)(self.number, std::ptr::null_mut(), std::ptr::null_mut())
+        })?;
+        Ok(Self { library: self.library, number })
+    }
+
+    fn show(&self, secret: &[u8; 16]) -> io::Result<()> {
+        // SAFETY: the pointer and the length describe the secret.
+        checked(unsafe {
+            (self.library.rsend)(self.number, secret.as_ptr().cast(), secret.len(), 0)
+        })
+        .map(drop)
+    }
+
+    fn is_shown(&self, secret: &[u8; 16], timeout: Duration) -> io::Result<()> {
+        self.await_readable(timeout)?;
+        let mut shown = [0; 16];
+        // SAFETY: the pointer and the length describe the buffer.
+        checked(unsafe {
+            (self.library.rrecv)(self.number, shown.as_mut_ptr().cast(), shown.len(), 0)
+        })?;
+        if shown == *secret {
+            Ok(())
+        } else {
+            Err(io::Error::other("a stranger is at the other end"))
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: it is this value's own.
+        unsafe { (self.library.rclose)(self.number) };
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is open until this is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.number) }
+    }
+}
+
+impl Pipe for Stream {
+    fn send(&mut self, slot: Slot<'_>, from: usize) -> isize {
+        let (rest, len) = slot.rest(from);
+        // SAFETY: the range is the rest of the slot.
+        unsafe { (self.library.rsend)(self.number, rest, len, libc::MSG_DONTWAIT) }
+    }
+
+    fn receive(&mut self, slot: Slot<'_>, from: usize) -> isize {
+        let (rest, len) = slot.rest(from);
+        // SAFETY: the range is the rest of the slot.
+        unsafe { (self.library.rrecv)(self.number, rest, len, libc::MSG_DONTWAIT) }
+    }
+
+    fn platform() -> cqwait::System {
+        cqwait::System::sleeping_in(rpoll)
+    }
+}
+
+/// One end, before it is connected.
+pub struct Rsocket {
+    setup: Setup,
+    buffers: Vec<Buffers>,
+    port: IpPort,
+    listener: Option<Stream>,
+}
+
+impl Transport for Rsocket {
+    /// An end's RDMA port, and for the peer the address that it listens on.
+    type Address = (Gid, SocketAddr);
+    type Queues = SocketQueues<Stream>;
+
+    fn prepare(setup: Setup, other: Option<&Self::Address>) -> Result<(Self, Self::Address)> {
+        let port = IpPort::choose(&setup, other.map(|(gid, _)| *gid))?;
+        let buffers = Buffers::private(&setup.layout(), setup.threads())?;
+        let (gid, mut address, mut listener) = (port.gid, port.address, None);
+        if setup.role == Role::Peer {
+            let bound = listener.insert(Stream::bound_to(address)?);
+            address.set_port(bound.listen().context("cannot listen on an rsocket")?);
+        }
+        Ok((Self { setup, buffers, port, listener }, (gid, address)))
+    }
+
+    fn connect(self, (_, mut there): Self::Address) -> Result<Connected<Self::Queues>> {
+        let Setup { secret, timeout, .. } = &self.setup;
+        if let (SocketAddr::V6(there), SocketAddr::V6(here)) = (&mut there, self.port.address) {
+            there.set_scope_id(here.scope_id());
+        }
+        // Each end shows the secret in turn, which also keeps their connections in the same order.
+        let queues = SocketQueues::for_threads(&self.buffers, &self.setup.layout(), || {
+            let greeted = match &self.listener {
+                Some(listener) => listener.accept(*timeout).and_then(|stream| {
+                    stream
+                        .is_shown(secret, *timeout)
+                        .and_then(|()| stream.show(secret))
+                        .map(|()| stream)
+                }),
+                None => {
+                    let stream = Stream::bound_to(self.port.address)?;
+                    let shown = stream
+                        .with_address(stream.library.rconnect, there)
+                        .and_then(|()| stream.show(secret));
+                    shown.and_then(|()| stream.is_shown(secret, *timeout)).map(|()| stream)
+                }
+            };
+            greeted.map_err(|cause| {
+                failed!(
+                    "cannot connect an rsocket with {}: {cause}; check that the two ports reach each \
+                     other, and the memlock limit",
+                    there.ip()
+                )
+            })
+        })?;
+        Ok(Connected { queues, port: Some(self.port.described) })
+    }
+}

@@ -1,0 +1,96 @@
+//! TCP, which covers IPoIB.
+
+use std::io::{self, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rdmeter_record::Workload;
+
+use super::at_port;
+use super::queues::{Pipe, SocketQueues};
+use crate::Result;
+use crate::error::{Context, failed};
+use crate::transport::{Buffers, Connected, Role, Setup, Transport, rendezvous};
+
+/// One end, before it is connected.
+pub struct Tcp {
+    setup: Setup,
+    buffers: Vec<Buffers>,
+    listener: Option<TcpListener>,
+}
+
+impl Transport for Tcp {
+    /// The port that the peer listens on.
+    type Address = Option<u16>;
+    type Queues = SocketQueues<Stream>;
+
+    fn prepare(setup: Setup, _: Option<&Option<u16>>) -> Result<(Self, Option<u16>)> {
+        let buffers = Buffers::private(&setup.layout(), setup.threads())?;
+        let (mut listener, mut port) = (None, None);
+        if setup.role == Role::Peer {
+            let address = at_port(setup.route.map(|route| route.here), 0);
+            let bound =
+                TcpListener::bind(address).context(format!("cannot listen on {address}"))?;
+            port = Some(bound.local_addr()?.port());
+            listener = Some(bound);
+        }
+        Ok((Self { setup, buffers, listener }, port))
+    }
+
+    fn connect(self, port: Option<u16>) -> Result<Connected<Self::Queues>> {
+        // A stream leaves Nagle's algorithm on, as netperf and qperf do.
+        let coalesces = matches!(self.setup.job.workload, Workload::Stream(_));
+        let queues = SocketQueues::for_threads(&self.buffers, &self.setup.layout(), || {
+            let stream = self.next_stream(port)?;
+            stream.set_nodelay(!coalesces)?;
+            Ok(Stream { stream, coalesces })
+        })?;
+        Ok(Connected { queues, port: None })
+    }
+}
+
+impl Tcp {
+    fn next_stream(&self, port: Option<u16>) -> Result<TcpStream> {
+        if let Some(listener) = &self.listener {
+            let mut stream = TcpStream::from(rendezvous::accept(listener, &self.setup)?);
+            stream.write_all(&[1]).context("cannot greet the data connection")?;
+            return Ok(stream);
+        }
+        let port = port.ok_or_else(|| failed!("the peer named no port for the data connection"))?;
+        let address = at_port(self.setup.route.map(|route| route.there), port);
+        let open = || {
+            let mut stream = TcpStream::connect_timeout(&address, self.setup.timeout)?;
+            stream.set_read_timeout(Some(self.setup.timeout))?;
+            stream.write_all(&self.setup.secret)?;
+            // Waiting for the greeting keeps the two ends' connections in the same order.
+            io::Read::read_exact(&mut stream, &mut [0]).map(|()| stream)
+        };
+        open().map_err(|cause| {
+            failed!("cannot open a data connection to {address}: {cause}; check for a firewall")
+        })
+    }
+}
+
+/// A connection.
+pub struct Stream {
+    stream: TcpStream,
+    /// Whether Nagle's algorithm is on.
+    coalesces: bool,
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+impl Pipe for Stream {
+    /// Sends what was held back, so that a stream's end does not wait for a delayed acknowledgement.
+    fn push(&mut self) -> io::Result<()> {
+        if self.coalesces {
+            self.stream.set_nodelay(true)?;
+            self.stream.set_nodelay(false)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Opening the port that a run uses, and describing it for the record.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use rdmeter_record::Port;
+
+use super::choose::{Choice, Gid, Protocol, Wanted, choose};
+use super::device::Device;
+use super::interfaces::Interface;
+use crate::Result;
+use crate::error::{failed, unsupported};
+use crate::transport::Setup;
+
+pub fn open(setup: &Setup, other: Option<Gid>) -> Result<(Device, Choice)> {
+    let side = setup.role.side(&setup.job);
+    let (name, port, gid_index) = match (&setup.known_port, &side.device) {
+        (Some(known), _) => (Some(known.device.as_str()), Some(known.port), known.gid_index),
+        (None, Some(named)) => (Some(named.name.as_str()), named.port, side.gid_index),
+        (None, None) => (None, None, side.gid_index),
+    };
+    let wanted = Wanted { named: name.is_some(), port, gid_index, route: setup.route, other };
+    let mut devices = Device::open_all(name)?;
+    let ports = devices.iter().map(Device::ports).collect::<Result<Vec<_>>>()?.concat();
+    let choice = choose(&ports, &Interface::all(), &wanted)?;
+    devices.retain(|device| device.name == choice.port.device);
+    Ok((devices.pop().ok_or_else(|| failed!("{} has gone", choice.port.device))?, choice))
+}
+
+/// All that does not depend on queue pairs, and the port's folder in sysfs.
+pub fn describe(setup: &Setup, device: &Device, choice: &Choice) -> (Port, PathBuf) {
+    let Choice { port, gid, interface, because } = choice;
+    let described = Port {
+        device: device.name.clone(),
+        port: port.number,
+        chosen_because: setup
+            .known_port
+            .as_ref()
+            .map_or(because, |known| &known.chosen_because)
+            .clone(),
+        driver: device.driver(),
+        firmware: device.firmware.clone(),
+        software: port.software,
+        protocol: gid.protocol.to_string(),
+        interface: interface.as_ref().map(|interface| interface.name.clone()),
+        lid: (gid.protocol == Protocol::InfiniBand).then_some(port.lid),
+        gid: Some(gid.value.to_string()),
+        gid_index: Some(gid.index),
+        mtu: port.mtu,
+        inline_limit: None,
+        inline: None,
+        blueflame: None,
+        cm: true,
+        link_bits_per_s: port.bits_per_s,
+    };
+    (described, device.sysfs.join("ports").join(port.number.to_string()))
+}
+
+/// The address by which rdma_cm knows the port.
+pub fn ip_address(choice: &Choice, remedy: &str) -> Result<SocketAddr> {
+    choice.interface.as_ref().map(Interface::socket_address).ok_or_else(|| {
+        unsupported!(
+            "rdma_cm needs an IP address on {}: give it one, or use {remedy}",
+            choice.port.device
+        )
+    })
+}
+
+/// A port for a library that makes its own queue pairs.
+pub struct IpPort {
+    pub gid: Gid,
+    pub address: SocketAddr,
+    pub described: (Port, PathBuf),
+}
+
+impl IpPort {
+    pub fn choose(setup: &Setup, other: Option<Gid>) -> Result<Self> {
+        let (device, choice) = open(setup, other)?;
+        let address = ip_address(&choice, "--transport verbs")?;
+        Ok(Self { gid: choice.gid, address, described: describe(setup, &device, &choice) })
+    }
+}

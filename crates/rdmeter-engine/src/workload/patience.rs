@@ -1,0 +1,27 @@
+//! Where messages can be lost: how long an answer may take before the next request goes without it.
+
+use std::time::Duration;
+
+/// Before there has been any answer, and at most.
+const FIRST_NS: u64 = 1_000_000_000;
+const LEAST_NS: u64 = 20_000_000;
+
+#[derive(Default)]
+pub struct Patience {
+    slowest_ns: Option<u64>,
+}
+
+impl Patience {
+    #[inline]
+    pub fn answered_in(&mut self, nanos: u64) {
+        self.slowest_ns = self.slowest_ns.max(Some(nanos));
+    }
+
+    /// Four times the slowest answer, within bounds.
+    #[inline]
+    pub fn get(&self) -> Duration {
+        Duration::from_nanos(
+            self.slowest_ns.map_or(FIRST_NS, |slowest| (4 * slowest).clamp(LEAST_NS, FIRST_NS)),
+        )
+    }
+}
