@@ -135,9 +135,15 @@ impl Record {
     pub fn varying(&self) -> Vec<&'static crate::Setting> {
         let varies = |setting: &&crate::Setting| {
             let shown = self.cells.iter().filter_map(|cell| setting.show(&cell.settings));
-            let mut values = shown.filter(|value| value != "auto");
-            let first = values.next();
-            values.any(|value| Some(value) != first) && !self.only_follows(setting.key)
+            let values: Vec<String> = shown.filter(|value| value != "auto").collect();
+            // A cell that never opened its device has the name without the port.
+            let is_device = setting.key.ends_with("device");
+            let agree = |longest: &String, value: &String| {
+                longest == value || is_device && longest.split(':').next() == Some(value)
+            };
+            let longest = values.iter().max_by_key(|value| value.len());
+            longest.is_some_and(|longest| values.iter().any(|value| !agree(longest, value)))
+                && !self.only_follows(setting.key)
         };
         crate::SETTINGS.iter().filter(varies).collect()
     }

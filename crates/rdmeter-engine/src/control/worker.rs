@@ -120,7 +120,11 @@ impl Supervisor {
         self.reply(Reply::Started)?;
         let mut report =
             Report { threads: Vec::new(), load: None, counters: None, clock: described_clock };
-        self.supervise(&steering, heartbeat(timeout), load, &mut report)?;
+        if let Err(error) = self.supervise(&steering, heartbeat(timeout), load, &mut report) {
+            // Their queues must stay, or the other end could fail first, with a lesser reason.
+            std::mem::forget(threads);
+            return Err(error);
+        }
         report.counters = counters.and_then(CounterMeter::stop);
         self.reply(Reply::Report(Box::new(report)))?;
 

@@ -82,6 +82,15 @@ fn streams_deliver_their_count_in_every_shape() {
 }
 
 #[test]
+fn neither_direction_of_a_shm_stream_starves_the_other() {
+    let both_ways = "bw --transport shm --op read --qps 3 --bidirectional --rounds 3 --count 3000";
+    for run in &rdmeter(&format!("{both_ways} --verify --json")).run().measured().cells[0].runs {
+        // An end keeps sending, untimed, until the other has finished too.
+        assert!(run.figures.warmup_operations < Some(60_000), "{:?}", run.figures);
+    }
+}
+
+#[test]
 fn a_ping_pong_is_whole_and_shows_its_half() {
     let arguments = "lat --transport shm,tcp,udp --wait event --rounds 1 --count 100";
     rdmeter(arguments).run().exits(0).says("64 B send").says("perftest would print half");

@@ -157,7 +157,9 @@ impl Source for Link {
     fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
         let (mut found, mut queue) = (0, self.first);
         loop {
-            found += self.complete(queue, &mut into[found..]);
+            // Half of the room at most, or a full send queue would starve the other end's requests.
+            let halfway = (found + into.len()).div_ceil(2);
+            found += self.complete(queue, &mut into[found..halfway]);
             found += self.carry_out(queue, &mut into[found..])?;
             queue = if queue + 1 == self.layout.queues { 0 } else { queue + 1 };
             if queue == self.first || found == into.len() {

@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use libc::{pollfd, sockaddr, socklen_t};
 use rustix::net::SocketAddrAny;
@@ -120,10 +120,14 @@ impl Stream {
 
     fn await_readable(&self, timeout: Duration) -> io::Result<()> {
         let mut watched = [pollfd { fd: self.number, events: libc::POLLIN, revents: 0 }];
-        match checked(rpoll(&mut watched, timeout.as_millis().try_into().unwrap_or(-1)))? {
-            0 => Err(io::ErrorKind::TimedOut.into()),
-            _ => Ok(()),
+        let start = Instant::now();
+        // The library's own thread can take a connection's event, and then no sleeper is woken.
+        while checked(rpoll(&mut watched, 5))? == 0 {
+            if start.elapsed() > timeout {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
         }
+        Ok(())
     }
 
     fn accept(&self, timeout: Duration) -> io::Result<Self> {
