@@ -31,6 +31,11 @@ pub trait Platform {
     /// Nanoseconds of CPU that this thread has used.
     fn cpu_time(&mut self) -> u64;
 
+    /// Lets any other thread that is waiting for this CPU run.
+    fn give_way(&mut self) {
+        std::thread::yield_now();
+    }
+
     /// Sleeps until `source` has an event, `waker` is readable or `timeout_ns` has passed.
     fn sleep<S: Source>(
         &mut self,

@@ -17,8 +17,8 @@ pub enum Policy {
     /// Learn when completions tend to come, spin then, and sleep otherwise.
     ///
     /// It spins through waits that are cheaper than a sleep. If longer ones have a length that can
-    /// be foreseen, it sleeps most of each and wakes just in time to spin. It stops spinning where
-    /// that holds up the completion. It learns from its own last few dozen waits, so give each
+    /// be foreseen, it sleeps most of each and wakes just in time to spin. While it spins it gives way
+    /// to other threads, and it stops where spinning holds up the completion even so. It learns from its own last few dozen waits, so give each
     /// kind of wait a waiter of its own.
     Adaptive {
         /// The share of a core, from 0 to 1, for spinning that costs more than sleeping would.
@@ -41,7 +41,11 @@ impl Default for Policy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Spin,
-    Sleep { until: u64 },
+    /// Spin, once other threads have had their chance.
+    GiveWay,
+    Sleep {
+        until: u64,
+    },
 }
 
 /// How a wait has gone so far, in nanoseconds.
@@ -53,6 +57,8 @@ pub(crate) struct Trace {
     pub found: Option<Found>,
     /// How long after the policy's timer the thread was running again.
     pub lateness: Option<u64>,
+    /// The longest that giving way took.
+    pub longest_away: u64,
     /// The CPU time of a sleep, if it was measured.
     pub sleep_cpu: Option<u64>,
 }

@@ -4,7 +4,7 @@
 use std::io;
 
 use crate::policy::{Found, Pacer, Step, Trace};
-use crate::{Armed, Notify, Policy, Source, Wake};
+use crate::{Armed, Notify, Platform, Policy, Source, Wake};
 
 /// Polls between two looks at the clock, which costs about as much as this many of the quickest.
 const POLLS_PER_LOOK: u32 = 8;
@@ -71,7 +71,7 @@ impl Protocol {
         source: &mut S,
         into: &mut [S::Completion],
         timeout: u64,
-        mut now: impl FnMut() -> u64,
+        platform: &mut impl Platform,
         mut pause: impl FnMut(u64) -> bool,
     ) -> io::Result<Next> {
         loop {
@@ -82,15 +82,22 @@ impl Protocol {
             if trace.elapsed >= timeout {
                 return Ok(Next::TimedOut);
             }
-            if let Step::Sleep { until } = self.pacer.step(trace.elapsed) {
-                return self.arm(source, into, until, timeout);
+            match self.pacer.step(trace.elapsed) {
+                Step::Sleep { until } => return self.arm(source, into, until, timeout),
+                Step::GiveWay => {
+                    platform.give_way();
+                    let away = platform.now() - trace.start - trace.elapsed;
+                    (trace.elapsed, trace.spun) = (trace.elapsed + away, trace.spun + away);
+                    trace.longest_away = trace.longest_away.max(away);
+                }
+                Step::Spin => {}
             }
             self.stats.spins += u64::from(!std::mem::replace(&mut self.spinning, true));
             if let Some(count) = poll_times(source, into, POLLS_PER_LOOK)? {
                 trace.found = Some(Found::Spinning);
                 return Ok(Next::Ready(count));
             }
-            let elapsed = now() - trace.start;
+            let elapsed = platform.now() - trace.start;
             trace.spun += elapsed - std::mem::replace(&mut trace.elapsed, elapsed);
         }
     }

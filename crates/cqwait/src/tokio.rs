@@ -84,16 +84,21 @@ impl<S: Source> AsyncWaiter<S> {
         }
         loop {
             let slice_end = self.protocol.trace.elapsed + SLICE_NS;
-            let (now, pause) = (|| self.clock.now(), |elapsed| elapsed >= slice_end);
-            let length =
-                match self.protocol.advance(&mut self.source, into, u64::MAX, now, pause)? {
-                    Next::Ready(count) => return Ok(count),
-                    Next::Sleep(length) => length,
-                    Next::Paused | Next::TimedOut => {
-                        tokio::task::yield_now().await;
-                        continue;
-                    }
-                };
+            let pause = |elapsed| elapsed >= slice_end;
+            let length = match self.protocol.advance(
+                &mut self.source,
+                into,
+                u64::MAX,
+                &mut self.clock,
+                pause,
+            )? {
+                Next::Ready(count) => return Ok(count),
+                Next::Sleep(length) => length,
+                Next::Paused | Next::TimedOut => {
+                    tokio::task::yield_now().await;
+                    continue;
+                }
+            };
             let is_timed = length < u64::MAX / 2;
             if is_timed {
                 timer::set(&self.timer, length)?;

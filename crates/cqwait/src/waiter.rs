@@ -129,13 +129,14 @@ impl<P: Platform> Waiter<P> {
     ) -> io::Result<Waited> {
         self.protocol.begin(self.platform.now());
         loop {
-            let (now, pause) = (|| self.platform.now(), |_| woken(&self.waker));
-            let length = match self.protocol.advance(source, into, timeout, now, pause)? {
-                Next::Ready(count) => return Ok(Waited::Ready(count)),
-                Next::Paused => return Ok(Waited::Woken),
-                Next::TimedOut => return Ok(Waited::TimedOut),
-                Next::Sleep(length) => length,
-            };
+            let pause = |_| woken(&self.waker);
+            let length =
+                match self.protocol.advance(source, into, timeout, &mut self.platform, pause)? {
+                    Next::Ready(count) => return Ok(Waited::Ready(count)),
+                    Next::Paused => return Ok(Waited::Woken),
+                    Next::TimedOut => return Ok(Waited::TimedOut),
+                    Next::Sleep(length) => length,
+                };
             let wake = self.sleep(source, length)?;
             if let Some(count) = self.protocol.woke(source, into, wake, self.platform.now())? {
                 return Ok(Waited::Ready(count));

@@ -5,7 +5,7 @@
 //! after it gives up, time and again, and the cure is a rest from spinning.
 
 /// A completion within this many sleep costs is near. Two wake-ups, one at each end, fit in it.
-const NEAR: u64 = 12;
+pub const NEAR: u64 = 12;
 /// This many spins in a row that end just before their completion are taken to be starving it.
 const MOST_NEAR_MISSES: u32 = 3;
 /// The longest pauses, in waits. They keep what is tried in between out of the 99th percentile.
@@ -70,6 +70,16 @@ impl Doubt {
         (self.near_misses, self.trial) = (0, sleep_cost);
     }
 
+    /// The CPU went to a thread that kept it. A sleeper would have had it back at once.
+    pub fn displaced(&mut self, took: u64) {
+        self.start_rest(took);
+    }
+
+    fn start_rest(&mut self, took: u64) {
+        (self.near_misses, self.starved_wait, self.longer_waits) = (0, took, 0);
+        self.rest.start(LONGEST_REST);
+    }
+
     /// A wait ended in a sleep that began at `gave_up`.
     pub fn slept(&mut self, took: u64, gave_up: u64, sleep_cost: u64) {
         if self.is_resting() {
@@ -83,8 +93,7 @@ impl Doubt {
         let is_near = took.saturating_sub(gave_up) <= NEAR * sleep_cost;
         self.near_misses = if is_near { self.near_misses + u32::from(gave_up > 0) } else { 0 };
         if self.near_misses == MOST_NEAR_MISSES {
-            (self.near_misses, self.starved_wait, self.longer_waits) = (0, took, 0);
-            self.rest.start(LONGEST_REST);
+            self.start_rest(took);
         } else if took <= NEAR * sleep_cost && self.trial_pause.left == 0 {
             self.trial = took + sleep_cost;
             self.trial_pause.start(LONGEST_TRIAL_PAUSE);

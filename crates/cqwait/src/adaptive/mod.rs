@@ -28,6 +28,10 @@ const FIRST_LATENESS: u64 = 50_000;
 const SAVING_NS: f64 = 100e6;
 /// A plan leaves this much of the budget, so that bad luck seldom costs a window.
 const SPARE_SHARE: f64 = 0.25;
+/// Giving way is a system call, so it is rare enough to leave the median alone. Once another
+/// thread has taken the offer, it is made at every turn for some waits.
+const OFFERS_PER_SLEEP_COST: u64 = 4;
+const CROWDED_WAITS: u32 = 16;
 /// Long waits between two plans of the window, once there is a history.
 const WAITS_PER_PLAN: u32 = 4;
 
@@ -49,6 +53,8 @@ pub(crate) struct Adaptive {
     /// Long waits since the window was planned.
     unplanned: u32,
     doubt: Doubt,
+    /// Waits left in which to give way at every turn.
+    crowded_waits: u32,
     last_completion: u64,
     current: Current,
 }
@@ -61,6 +67,8 @@ struct Current {
     lead: u64,
     /// Whether the last completion was seen only after a wake-up, and so came before it seemed to.
     follows_sleep: bool,
+    /// When it last gave way.
+    last_offer: u64,
     /// When the window opens and closes, once the opening spin is over.
     window: Option<(u64, u64)>,
 }
@@ -80,6 +88,7 @@ impl Adaptive {
             window: None,
             unplanned: 0,
             doubt: Doubt::default(),
+            crowded_waits: 0,
             last_completion: 0,
             current: Current::default(),
         }
@@ -106,10 +115,14 @@ impl Adaptive {
                 self.learn(last, found);
             }
         }
+        let was_crowded = last.longest_away > self.sleep_cost / (2 * OFFERS_PER_SLEEP_COST);
+        self.crowded_waits =
+            if was_crowded { CROWDED_WAITS } else { self.crowded_waits.saturating_sub(1) };
         self.current = Current {
             opening: self.doubt.opening(self.opening, self.credit > 0.0),
             lead: now.saturating_sub(self.last_completion),
             follows_sleep: last.found == Some(Found::Sleeping),
+            last_offer: 0,
             window: None,
         };
     }
@@ -129,6 +142,9 @@ impl Adaptive {
         }
         let (opens, closes) = self.current.window.unwrap_or((u64::MAX, u64::MAX));
         match found {
+            _ if last.longest_away > doubt::NEAR * self.sleep_cost => {
+                self.doubt.displaced(last.elapsed)
+            }
             Found::Spinning if last.elapsed >= opens => self.doubt.spin_paid(),
             Found::Spinning => self.doubt.caught(self.sleep_cost),
             Found::Sleeping => {
@@ -144,14 +160,26 @@ impl Adaptive {
     #[inline]
     pub fn step(&mut self, elapsed: u64) -> Step {
         if elapsed < self.current.opening {
-            return Step::Spin;
+            return self.spin(elapsed);
         }
         let (opens, closes) = self.current.window.unwrap_or_else(|| self.place_window());
         match elapsed {
             _ if elapsed < opens => Step::Sleep { until: opens },
-            _ if elapsed < closes => Step::Spin,
+            _ if elapsed < closes => self.spin(elapsed),
             _ => Step::Sleep { until: u64::MAX },
         }
+    }
+
+    /// The work that is awaited may need this very CPU, as a kernel thread of Soft-RoCE does.
+    #[inline]
+    fn spin(&mut self, elapsed: u64) -> Step {
+        let period =
+            if self.crowded_waits > 0 { 0 } else { self.sleep_cost / OFFERS_PER_SLEEP_COST };
+        if elapsed < self.current.last_offer + period {
+            return Step::Spin;
+        }
+        self.current.last_offer = elapsed;
+        Step::GiveWay
     }
 
     #[cold]

@@ -167,3 +167,21 @@ fn two_ends_that_have_both_fallen_asleep_find_their_way_back_to_spinning() {
     });
     assert!(took.iter().filter(|&&took| took > 3 * US).count() < 50);
 }
+
+#[test]
+fn it_gives_way_to_the_work_at_once_where_that_helps() {
+    let took = exchange(1000, |machine, _| {
+        let world = &mut *machine.0.borrow_mut();
+        (world.on_the_same_cpu, world.is_fair) = (Some(3 * US), true);
+    });
+    assert!(took[10..].iter().all(|&took| took < 4 * US));
+}
+
+#[test]
+fn it_sleeps_rather_than_give_way_to_a_thread_that_keeps_the_cpu() {
+    let took = exchange(10_000, |machine, _| {
+        machine.0.borrow_mut().hog_ns = 3 * MS;
+        machine.complete(machine.time() + 15 * US);
+    });
+    assert!(took.iter().filter(|&&took| took > MS).count() < 20);
+}

@@ -39,6 +39,10 @@ pub struct World {
     pub cpu: u64,
     /// Work that makes progress only while the waiter sleeps, and then completes on queue 0.
     pub on_the_same_cpu: Option<u64>,
+    /// Whether giving way lets that work run too. It does not for a real-time thread.
+    pub is_fair: bool,
+    /// How long another thread keeps the CPU whenever it is offered.
+    pub hog_ns: u64,
     future: BTreeMap<u64, Vec<(usize, Happening)>>,
     queues: Vec<State>,
     random: SmallRng,
@@ -62,6 +66,8 @@ impl Machine {
             now: 0,
             cpu: 0,
             on_the_same_cpu: None,
+            is_fair: false,
+            hog_ns: 0,
             future,
             queues,
             random,
@@ -123,6 +129,17 @@ impl Platform for Machine {
 
     fn cpu_time(&mut self) -> u64 {
         self.0.borrow().cpu
+    }
+
+    fn give_way(&mut self) {
+        let work = {
+            let world = &mut *self.0.borrow_mut();
+            world.spend(3 * POLL_NS);
+            let work = world.on_the_same_cpu.take_if(|_| world.is_fair);
+            world.pass(world.hog_ns + work.unwrap_or(0));
+            work
+        };
+        work.into_iter().for_each(|_| self.complete(self.time()));
     }
 
     fn sleep<S: Source>(
