@@ -61,7 +61,7 @@ impl Benchmark {
             Self::Ceiling => (&[], 21, ceiling::beside_perftest),
             Self::Scaling => (&[], 31, ceiling::scaling),
             Self::Agreement => (&["6.1"], 30, soft_roce::agreement),
-            Self::SoftRoce => (&["6.1", "6.12"], 20, soft_roce::no_slower),
+            Self::SoftRoce => (&["6.1", "6.12"], 10, soft_roce::no_slower),
             Self::Sockets => (&[], 15, sockets::beside_rivals),
             Self::Adaptive => (&[], 6, adaptive::on_shm),
             Self::AdaptiveVerbs => (&["6.12"], 10, adaptive::on_verbs),

@@ -17,7 +17,8 @@ const SLICE_NS: u64 = 50_000;
 
 /// A [`Waiter`](crate::Waiter) for tasks. It owns its source, whose descriptors must not change.
 ///
-/// A sleep leaves the thread to other tasks, and a spin yields it every 50 µs.
+/// A sleep leaves the thread to other tasks, and a spin yields it every 50 µs. The thread's CPU
+/// time is shared with them, so the adaptive policy takes a sleep to cost 20 µs and does not measure it.
 #[derive(Debug)]
 pub struct AsyncWaiter<S> {
     /// Copies of the source's descriptors.

@@ -129,7 +129,8 @@ pub struct Figures {
     pub lag_ns: Option<Latency>,
     /// In an open loop, requests that were due while every queue was full.
     pub held_back: Option<u64>,
-    /// In an open loop, about how many were due and never sent.
+    /// In an open loop, about how many were due and never sent. Each is in `latency_ns`, with the
+    /// time that it had waited by the end.
     pub unsent: Option<u64>,
     /// Operations completed, or delivered where they can be lost.
     pub ops_per_s: Option<f64>,

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Count, Goal, Settings};
+use crate::{Arrivals, Cell, Count, Goal, Settings};
 
 /// The search climbs by this factor until nothing keeps up, and then halves the gap above the best.
 const CLIMB: u32 = 4;
+/// If nothing meets the goal it descends to about this rate, and further only from an overload.
+const LOWEST_GUESS: u32 = 100;
 const CLOSE_ENOUGH: f64 = 1.1;
 
 /// Which cells met a goal, rate by rate.
@@ -91,7 +93,9 @@ impl Slo {
         };
         match found.highest_rate {
             _ if !higher.is_empty() => higher,
-            None if cells.iter().any(is_overloaded) => at(lowest.rate / CLIMB),
+            None if lowest.rate > LOWEST_GUESS || cells.iter().any(is_overloaded) => {
+                at(lowest.rate / CLIMB)
+            }
             None => Vec::new(),
             Some(best) => {
                 let above = found.rates.iter().map(|at| at.rate).find(|&rate| rate > best);
@@ -113,15 +117,28 @@ fn rate_of(cell: &Cell) -> Option<u32> {
     cell.settings.rate.map(Count::get)
 }
 
-/// Random arrivals can fall short of their rate by chance, but then they are not late too.
+/// Whether it sent all that was due, and had all but one in a thousand answered at that rate.
 fn kept_up(cell: &Cell) -> bool {
-    let (rate, figures) = (f64::from(rate_of(cell).unwrap_or(1)), &cell.figures);
-    let is_short = figures.ops_per_s.is_none_or(|answered| answered < 0.95 * rate);
-    let is_late =
-        figures.lag_ns.as_ref().and_then(|lag| lag.p50).is_none_or(|lag| lag > 1e9 / rate);
-    let is_lossy =
-        figures.lost.zip(figures.operations).is_some_and(|(lost, sent)| lost > sent / 20);
-    cell.error.is_none() && !(is_short && (is_late || is_lossy))
+    let judge = || {
+        let (rate, figures, runs) =
+            (f64::from(rate_of(cell)?), &cell.figures, cell.runs.len().max(1) as f64);
+        let sent = figures.operations? as f64;
+        // A window holds only whole requests or bursts, and random ones by chance fewer.
+        let uneven = match cell.settings.arrivals? {
+            Arrivals::Steady | Arrivals::Step => runs,
+            Arrivals::Burst(count, _) => runs * f64::from(count),
+            Arrivals::Jitter(_) | Arrivals::Poisson => runs + 3.0 * sent.sqrt(),
+        };
+        // Each run also lasts until its last response.
+        let trailing = runs * rate * figures.latency_ns.as_ref()?.min? / 1e9;
+        let least = rate * sent / (sent + uneven + trailing) * 0.98;
+        Some(
+            figures.ops_per_s? >= least
+                && figures.unsent? == 0
+                && figures.lost? as f64 <= sent / 1000.0,
+        )
+    };
+    cell.error.is_none() && judge().unwrap_or(false)
 }
 
 #[cfg(test)]
@@ -140,11 +157,10 @@ mod tests {
             };
             let mut cell = Cell { settings, ..Cell::default() };
             let p99 = if rate < most { idle / (1.0 - rate / most) } else { 1e9 };
-            cell.figures.latency_ns = Some(Latency { p99: Some(p99), ..Latency::default() });
-            cell.figures.lag_ns = Some(Latency {
-                p50: Some(if rate < most { 1.0 } else { 2e9 }),
-                ..Latency::default()
-            });
+            cell.figures.latency_ns =
+                Some(Latency { min: Some(idle), p99: Some(p99), ..Latency::default() });
+            (cell.figures.operations, cell.figures.lost, cell.figures.unsent) =
+                (Some(10_000), Some(0), Some(0));
             cell.figures.ops_per_s = Some(rate.min(most));
             (cell.figures.cpu.local.process_pct, cell.figures.cpu.peer.process_pct) =
                 (Some(1.0), Some(cpu));
@@ -153,6 +169,7 @@ mod tests {
         let variant = |wait| Settings {
             wait: Some(wait),
             rate: Some(Slo::FIRST_RATE),
+            arrivals: Some(Arrivals::Steady),
             ..Settings::default()
         };
         let (variants, goal) = ([Wait::Poll, Wait::Event].map(variant), goal.parse().unwrap());
@@ -175,6 +192,17 @@ mod tests {
             ["poll", "event", "event", "poll"]
         );
         assert_eq!(cells[slo.cheapest.unwrap()].settings.wait, Some(Wait::Poll));
+    }
+
+    #[test]
+    fn a_cell_that_falls_behind_or_loses_requests_meets_no_goal() {
+        let (slo, mut cells) = search(700.0, "latency_ns.p99<1000s");
+        assert!((640..=720).contains(&slo.highest_rate.unwrap()), "{slo:?}");
+        let best = &mut cells[slo.cheapest.unwrap()];
+        for (lost, unsent, expected) in [(10, 0, true), (11, 0, false), (0, 1, false)] {
+            (best.figures.lost, best.figures.unsent) = (Some(lost), Some(unsent));
+            assert_eq!(kept_up(best), expected);
+        }
     }
 
     #[test]

@@ -119,7 +119,13 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
     if let Some(lost @ 1..) = figures.lost {
         let sent =
             figures.operations.unwrap_or(0).saturating_add(figures.warmup_operations.unwrap_or(0));
-        found.push(Warning::new("lost", format!("{lost} of {sent} operations were lost.")));
+        let holds_place = settings.test != Test::Bw && settings.rate.is_none();
+        let effect = if holds_place {
+            " Each held the next one up for 20 ms or more, which lowers the rate."
+        } else {
+            ""
+        };
+        found.push(Warning::new("lost", format!("{lost} of {sent} operations were lost.{effect}")));
     }
     if settings.test == Test::Bw && figures.ops_per_s.is_none() {
         let message = "What arrived was not counted, so only the rate of sending is known. A plain \
@@ -144,26 +150,35 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
 /// Why an open loop's requests were not sent when they were due, if they were not.
 fn behind(cell: &Cell) -> Option<String> {
     let figures = &cell.figures;
-    let (lag, latency) = (figures.lag_ns.as_ref()?.p50?, figures.latency_ns.as_ref()?.p50?);
+    let (lag, latency) = (figures.lag_ns.as_ref()?, figures.latency_ns.as_ref()?);
     let (sent, unsent) = (figures.operations?, figures.unsent?);
-    if unsent == 0 && lag < NOTABLE_LAG_NS.max(latency / 10.0) {
-        return None;
-    }
+    let is_late = lag.p50? >= NOTABLE_LAG_NS.max(latency.p50? / 10.0);
+    let tail = lag
+        .p99
+        .zip(latency.p99)
+        .filter(|&(lag, latency)| lag >= (10.0 * NOTABLE_LAG_NS).max(latency / 2.0));
+    let how_late = match tail {
+        Some((lag, _)) if !is_late => {
+            format!("one request in a hundred left {} late or more", units::time(lag))
+        }
+        None if !is_late && unsent == 0 => return None,
+        _ => format!("requests left {} late at the median", units::time(lag.p50?)),
+    };
     let never =
         if unsent > 0 { format!(", and about {unsent} were never sent") } else { String::new() };
     let cause = match cell.settings.wait {
-        _ if figures.held_back? > sent / 10 => {
+        _ if figures.held_back? > sent / 100 => {
             "Every queue was full, so the server or the path is the limit: lower --rate, or raise --depth."
         }
-        Some(Wait::Poll) => "The client could not send any sooner: lower --rate, or add --threads.",
+        Some(Wait::Poll) => {
+            "The client was busy or lost its CPU: give it one of its own, or add --threads."
+        }
         _ => {
             "A client that sleeps wakes late: to study the server, use --wait poll with --peer-wait."
         }
     };
     Some(format!(
-        "The generator could not keep up: requests left {} late at the median, which is part of \
-         their latency{never}. {cause}",
-        units::time(lag)
+        "The generator could not keep up: {how_late}, which is part of the latency{never}. {cause}"
     ))
 }
 

@@ -114,6 +114,10 @@ impl Adaptive {
             } else {
                 self.learn(last, found);
             }
+        } else if was_long && self.opening > 0 {
+            // It timed out or was cancelled, so no spin would have caught anything.
+            self.waits.push(u64::MAX);
+            self.opening = plan::opening(&self.waits.sorted(), self.sleep_cost);
         }
         let was_crowded = last.longest_away > self.sleep_cost / (2 * OFFERS_PER_SLEEP_COST);
         self.crowded_waits =

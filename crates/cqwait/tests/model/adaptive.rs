@@ -185,3 +185,16 @@ fn it_sleeps_rather_than_give_way_to_a_thread_that_keeps_the_cpu() {
     });
     assert!(took.iter().filter(|&&took| took > MS).count() < 20);
 }
+
+#[test]
+fn it_does_not_spin_in_waits_that_only_ever_time_out() {
+    let machine = Machine::new();
+    let (mut queue, mut waiter) = (machine.queue(), Waiter::on(machine, Policy::ADAPTIVE));
+    for _ in 0..1000 {
+        assert_eq!(
+            waiter.wait(&mut queue, &mut [0], Duration::from_micros(100)).unwrap(),
+            Waited::TimedOut
+        );
+    }
+    assert!(waiter.stats().spins < 40);
+}

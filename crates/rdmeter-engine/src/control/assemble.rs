@@ -34,6 +34,7 @@ pub fn assemble(
     };
     let sum = |of: fn(&Tally) -> Option<u64>| tallies().filter_map(of).reduce(u64::saturating_add);
     let histogram = merged(|tally| tally.histogram.as_ref());
+    let unsent = sum(|tally| tally.unsent);
     let marked_histogram = merged(|tally| tally.marked_histogram.as_ref());
     let lag_histogram = merged(|tally| tally.lag_histogram.as_ref());
 
@@ -62,7 +63,8 @@ pub fn assemble(
             sent_per_s.zip(lost).map(|(rate, lost)| rate * (1.0 - lost as f64 / all_sent as f64))
         }
         Workload::Rpc(_) => {
-            let answered = histogram.as_ref().map_or(0, Histogram::count);
+            let answered =
+                histogram.as_ref().map_or(0, Histogram::count).saturating_sub(unsent.unwrap_or(0));
             sent_per_s.map(|rate| rate * answered as f64 / operations as f64)
         }
         Workload::Stream(stream) => {
@@ -102,7 +104,7 @@ pub fn assemble(
         marked_latency_ns: marked_histogram.as_ref().and_then(Histogram::latency),
         lag_ns: lag_histogram.as_ref().and_then(Histogram::latency),
         held_back: sum(|tally| tally.held_back),
-        unsent: sum(|tally| tally.unsent),
+        unsent,
         ops_per_s,
         bytes_per_s,
         sent_per_s,

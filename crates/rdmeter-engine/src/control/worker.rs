@@ -173,7 +173,10 @@ impl Supervisor {
                 }
                 Ok(Event::Order(Order::Stop)) => {
                     report.load = load.take().and_then(LoadMeter::stop);
-                    steering.iter().for_each(|(controls, _)| controls.stop());
+                    for (controls, waker) in steering {
+                        controls.stop();
+                        waker.wake();
+                    }
                 }
                 Ok(Event::Milestone(index, Milestone::Sent(count))) => sent[index] = Some(count),
                 Ok(Event::Order(Order::Expect(mut counts))) => {

@@ -6,6 +6,8 @@
 use std::io;
 use std::time::Duration;
 
+use rdmeter_record::Workload;
+
 use super::series::Recorder;
 use super::{Bound, FOREVER, Part, Tally, payload};
 use crate::host::cpu::Usage;
@@ -102,6 +104,23 @@ impl Follower {
         }
     }
 
+    /// For a sender whose first message may be long in coming: its warm-up starts about now.
+    pub fn starting_now(part: &Part) -> Self {
+        let (mut follower, now) = (Self::new(part), part.clock.now());
+        follower.step(part, now);
+        follower.follow(part, 0, now);
+        follower
+    }
+
+    /// How long the warm-up has yet to run, if that is a matter of time.
+    #[inline]
+    pub fn warmup_left(&self, part: &Part) -> Option<Duration> {
+        let is_timed = matches!(self.phase, Phase::Warming) && self.next.ticks < u64::MAX;
+        is_timed.then(|| {
+            Duration::from_nanos(part.clock.nanos(self.next.ticks.saturating_sub(part.clock.now())))
+        })
+    }
+
     /// Call after arrivals, with the number received so far.
     #[inline]
     pub fn follow(&mut self, part: &Part, received: u64, now: u64) {
@@ -145,11 +164,12 @@ impl Follower {
 
     /// Call when a wait ends with no arrival: once the sender has stopped, idling must not count.
     pub fn idle(&mut self, part: &Part, inbox: &Inbox) {
-        if part
-            .controls
-            .expected()
-            .is_some_and(|expected| inbox.layout.lossy || inbox.received >= expected)
-        {
+        let is_all_in = |expected| inbox.layout.lossy || inbox.received >= expected;
+        // An end that answers has seen every timed message by the time its sender has measured.
+        let answers =
+            inbox.layout.outgoing.is_some() && !matches!(part.job.workload, Workload::Stream(_));
+        let has_answered = answers && part.controls.stopped();
+        if has_answered || part.controls.expected().is_some_and(is_all_in) {
             self.close(part);
         }
     }

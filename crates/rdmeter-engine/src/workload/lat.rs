@@ -34,9 +34,9 @@ pub fn run(
     watch.repeat(schedule.timed)?;
     let elapsed_ns = watch.part.clock.nanos(watch.part.clock.now().saturating_sub(start));
     let usage = watch.part.usage().since(before);
-    watch.await_stragglers()?;
-
     tell(Milestone::Measured);
+
+    watch.await_stragglers()?;
     tell(Milestone::Sent(watch.sent));
     Ok(Tally {
         outgoing: Some(Timed { operations: watch.sent - warmed, elapsed_ns, ..Timed::default() }),

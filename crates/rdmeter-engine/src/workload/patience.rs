@@ -14,10 +14,10 @@ pub struct Patience {
 impl Patience {
     #[inline]
     pub fn answered_in(&mut self, nanos: u64) {
-        self.slowest_ns = self.slowest_ns.max(Some(nanos));
+        self.slowest_ns = self.slowest_ns.map(|slowest| slowest - slowest / 256).max(Some(nanos));
     }
 
-    /// Four times the slowest answer, within bounds.
+    /// Four times the slowest of the recent answers, within bounds.
     #[inline]
     pub fn get(&self) -> Duration {
         Duration::from_nanos(

@@ -36,6 +36,15 @@ impl Samples {
         self.sum = self.sum.saturating_add(nanos);
     }
 
+    /// The same sample many times over.
+    pub fn record_many(&mut self, nanos: u64, count: u64) {
+        if count > 0 {
+            self.record(nanos);
+            self.histogram.saturating_record_n(nanos, count - 1);
+            self.sum = self.sum.saturating_add(nanos.saturating_mul(count - 1));
+        }
+    }
+
     pub fn finish(&self) -> Histogram {
         let buckets = self.histogram.iter_recorded().map(|bucket| {
             (self.histogram.median_equivalent(bucket.value_iterated_to()), bucket.count_at_value())

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use cqwait::verbs::WorkCompletion;
-use cqwait::{SendWindow, Waited};
+use cqwait::{SendWindow, Signals, Waited};
 use rdmeter_record::Limit;
 
 use super::inbound::{Follower, Inbox};
@@ -68,6 +68,8 @@ struct Stream<'a, Q> {
     queues: &'a mut Q,
     flow: Option<Flow>,
     lanes: Vec<Lane>,
+    /// The signals of a whole chain and the log of its length, if all whole chains are the same.
+    usual_chain: Option<(Signals, u32)>,
     /// Lanes that have messages to post or to retire.
     busy_lanes: usize,
     inbox: Inbox,
@@ -82,7 +84,15 @@ impl<'a, Q: Queues> Stream<'a, Q> {
     fn new(part: Part, queues: &'a mut Q) -> io::Result<Self> {
         let lane = |_| Ok(Lane { window: part.outgoing()?.1, left: 0, posted: 0, checked: 0 });
         let lanes = if part.layout.outgoing.is_some() { part.layout.queues } else { 0 };
+        let usual_chain =
+            part.outgoing().ok().and_then(|(Flow { batch, signal_every, .. }, mut window)| {
+                let is_usual = batch.is_power_of_two()
+                    && batch.is_multiple_of(signal_every)
+                    && !part.layout.requests_differ();
+                Some((window.admit(batch, false).filter(|_| is_usual)?, batch.ilog2()))
+            });
         Ok(Self {
+            usual_chain,
             flow: part.layout.outgoing,
             lanes: (0..lanes).map(lane).collect::<io::Result<_>>()?,
             busy_lanes: 0,
@@ -177,6 +187,15 @@ impl<'a, Q: Queues> Stream<'a, Q> {
         }
         self.completed += u64::from(retires);
         let lane = &mut self.lanes[queue];
+        // Whole chains that take the place of as many leave the window as it was.
+        if let Some((signals, log)) = &self.usual_chain
+            && retires.trailing_zeros() >= *log
+            && lane.left > retires.into()
+            && !lane.window.has_tail()
+        {
+            lane.left -= u64::from(retires);
+            return self.queues.post(queue, 1 << log, signals.clone(), retires >> log);
+        }
         lane.window.retire(retires);
         if lane.left == 0 && lane.window.is_idle() {
             self.busy_lanes -= 1;

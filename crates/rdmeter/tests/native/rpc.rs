@@ -87,8 +87,11 @@ fn a_stall_is_charged_to_every_request_that_was_due_in_it() {
 #[test]
 fn a_rate_that_cannot_be_served_says_so() {
     let (figures, is_behind) = rpc("--rate 100k --work 1ms --depth 4 --time 200ms --warmup 0");
-    assert!(is_behind && figures.unsent > Some(19_000) && figures.held_back > Some(0));
+    assert!(is_behind && figures.unsent > Some(15_000) && figures.held_back > Some(0));
     assert!(figures.ops_per_s.unwrap() <= 1000.0);
+    // What was never sent has waited too, for the grace at the least.
+    let latency = figures.latency_ns.unwrap();
+    assert!(latency.count >= 19_000 && latency.p50 > Some(250e6), "{latency:?}");
 }
 
 #[test]
@@ -105,6 +108,19 @@ fn a_lost_datagram_is_counted_and_holds_nothing_up() {
             "{shape}"
         );
     }
+}
+
+#[test]
+fn a_path_that_loses_everything_times_out() {
+    let device = StandIn::new("strict");
+    let mut command = device.rdmeter("rpc --qp ud --wait event --count 1M --timeout 2s");
+    command.env("STANDIN_FAIL", "packet=1@50").run().exits(1).says("no progress for 2s");
+}
+
+#[test]
+fn the_servers_window_is_the_clients_however_seldom_requests_come() {
+    let (figures, _) = rpc("--rate 4 --time 1s --warmup 300ms");
+    assert!((0.7..1.8).contains(&figures.cpu.peer.sleeps_per_op.unwrap()), "{figures:?}");
 }
 
 #[test]

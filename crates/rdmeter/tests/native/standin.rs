@@ -87,7 +87,7 @@ fn every_operation_queue_type_and_measure_keeps_the_rules() {
 #[test]
 fn no_shape_of_stream_overflows_or_strands_a_send_queue() {
     let device = StandIn::new("strict");
-    let shapes = "bw --op write,send --size 64 --depth 1,7,16 --signal-every 1,5,7 --batch 1,3,7 \
+    let shapes = "bw --op write,send --size 64 --depth 1,7,16 --signal-every 1,2,7 --batch 1,4,7 \
                   --qps 2 --wait event --count 101";
     let record = device.rdmeter(shapes).run().measured();
     let ran: Vec<_> = record.cells.iter().filter(|cell| !cell.skipped).cloned().collect();

@@ -192,7 +192,10 @@ impl Queues for VerbsQueues {
     fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()> {
         assert!(times == 1 || self.rotating.is_none(), "a chain has the slots of one post");
         let post = self.ready(queue, count, signals)?;
-        (0..times).try_for_each(|_| post())
+        for _ in 0..times {
+            post()?;
+        }
+        Ok(())
     }
 
     #[inline(always)]

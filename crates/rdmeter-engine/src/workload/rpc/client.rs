@@ -14,7 +14,7 @@ use crate::transport::{Queues, Tag};
 use crate::workload::inbound::Inbox;
 use crate::workload::patience::Patience;
 use crate::workload::samples::Samples;
-use crate::workload::{Bound, FOREVER, Milestone, Part, Schedule, Tally, Timed, payload};
+use crate::workload::{Bound, FOREVER, Milestone, Part, Schedule, Tally, Timed, payload, share_of};
 
 /// This long before a request is due, the client stops waiting and watches its own clock.
 const FINAL_APPROACH_NS: u64 = 3_000;
@@ -22,6 +22,10 @@ const FINAL_APPROACH_NS: u64 = 3_000;
 const LONGEST_IDLE_NS: u64 = 200_000_000;
 /// A backlog may be sent for this long after the timed window, so a stall at its end still shows.
 const GRACE_NS: u64 = 250_000_000;
+/// A response that has not come in this long, and has not been overtaken, is taken never to come.
+const LONG_GONE_NS: u64 = 4_000_000_000;
+/// Requests that were never sent are counted in this many groups.
+const UNSENT_GROUPS: u64 = 1000;
 
 pub fn run(
     part: Part,
@@ -34,8 +38,8 @@ pub fn run(
     client.stretch(warmup, Stretch::WarmUp)?;
 
     let (warmed, before, start) = (client.sent, client.part.usage(), clock.now());
-    client.stretch(timed, Stretch::Timed)?;
-    let elapsed_ns = clock.nanos(clock.now().saturating_sub(start));
+    let end = client.stretch(timed, Stretch::Timed)?;
+    let elapsed_ns = clock.nanos(end.saturating_sub(start));
     let (operations, usage) = (client.sent - warmed, client.part.usage().since(before));
     tell(Milestone::Measured);
 
@@ -86,6 +90,7 @@ struct Client<'a, Q> {
     next_sweep: u64,
     /// When every queue was last full. A request that was due by then was held back.
     last_full: u64,
+    last_response: u64,
     latencies: Samples,
     marked: Samples,
     lags: Samples,
@@ -125,6 +130,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
             patience: Patience::default(),
             next_sweep: 0,
             last_full: 0,
+            last_response: 0,
             latencies,
             marked,
             lags,
@@ -138,7 +144,8 @@ impl<'a, Q: Queues> Client<'a, Q> {
     }
 
     /// From nothing in flight to nothing in flight, so that all it counts lies wholly within it.
-    fn stretch(&mut self, limit: Limit, stretch: Stretch) -> io::Result<()> {
+    /// Returns its end, which leaves out a last wait for what was lost.
+    fn stretch(&mut self, limit: Limit, stretch: Stretch) -> io::Result<u64> {
         let (clock, is_timed) = (self.part.clock, stretch == Stretch::Timed);
         let mut now = clock.now();
         let (end, halfway) = (
@@ -156,6 +163,9 @@ impl<'a, Q: Queues> Client<'a, Q> {
                 break;
             }
             now = if due > now {
+                if self.in_flight == 0 {
+                    self.part.controls.advance();
+                }
                 self.turn(self.until(due.min(end.ticks), now))?
             } else if let Some(queue) = self.lane_with_room() {
                 let posted = self.send(queue, is_timed)?;
@@ -174,14 +184,24 @@ impl<'a, Q: Queues> Client<'a, Q> {
                 self.last_full
             };
         }
-        if let (Some(generator), Stretch::Timed, Limit::Time(_)) = (&self.generator, stretch, limit)
-        {
-            self.unsent = generator.due_before(end.ticks);
+        if is_timed && matches!(limit, Limit::Time(_)) {
+            self.count_unsent(end.ticks, now);
         }
         while self.in_flight > 0 {
             self.turn(FOREVER)?;
         }
-        Ok(())
+        Ok(now.max(self.last_response))
+    }
+
+    /// Leaving them out would hide the worst, so each is a sample of how long it has waited so far.
+    fn count_unsent(&mut self, end: u64, now: u64) {
+        let Some(generator) = &self.generator else { return };
+        self.unsent = generator.due_before(end);
+        let (span, groups) = (end.saturating_sub(generator.due()), self.unsent.min(UNSENT_GROUPS));
+        for group in 0..groups {
+            let waited = self.part.clock.nanos(now.saturating_sub(end) + span / groups * group);
+            self.latencies.record_many(waited, share_of(self.unsent, groups, group));
+        }
     }
 
     #[inline]
@@ -195,9 +215,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
         if self.in_flight == self.depth * self.lanes.len() as u64 {
             return None;
         }
-        let has_room = |&queue: &usize| {
-            self.lanes[queue].in_flight() < self.depth && self.lanes[queue].window.room() > 0
-        };
+        let has_room = |&queue: &usize| self.lanes[queue].has_room();
         let queue = (self.cursor..self.lanes.len()).chain(0..self.cursor).find(has_room)?;
         self.cursor = queue + 1;
         Some(queue)
@@ -230,7 +248,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
     /// Waits once and deals with what came. Returns the time.
     #[inline(always)]
     fn turn(&mut self, mut timeout: Duration) -> io::Result<u64> {
-        let may_lose = self.part.layout.lossy && self.in_flight > 0;
+        let may_lose = self.part.layout.lossy && (self.in_flight > 0 || timeout == FOREVER);
         if may_lose {
             timeout = timeout.min(self.patience.get() / 4);
         }
@@ -246,10 +264,6 @@ impl<'a, Q: Queues> Client<'a, Q> {
         if may_lose && now >= self.next_sweep {
             self.sweep(now);
         }
-        // Waiting for a response that never comes is no progress, but waiting for a request's time is.
-        if count > 0 || self.in_flight == 0 && timeout != FOREVER {
-            self.part.controls.advance();
-        }
         Ok(now)
     }
 
@@ -263,7 +277,8 @@ impl<'a, Q: Queues> Client<'a, Q> {
         };
         self.in_flight -= in_flight - lane.in_flight();
         if let Some(request) = request {
-            self.answered += 1;
+            (self.answered, self.last_response) = (self.answered + 1, now);
+            self.part.controls.advance();
             self.patience.answered_in(clock.nanos(now.saturating_sub(request.posted)));
             let latency = clock.nanos(now.saturating_sub(request.due));
             if request.is_timed {
@@ -283,18 +298,21 @@ impl<'a, Q: Queues> Client<'a, Q> {
     #[cold]
     fn sweep(&mut self, now: u64) {
         let patience = self.part.clock.ticks(self.patience.get().as_nanos() as u64);
-        self.lanes.iter_mut().for_each(|lane| lane.give_up(now.saturating_sub(patience)));
+        let long_gone = now.saturating_sub(self.part.clock.ticks(LONG_GONE_NS));
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| lane.give_up(now.saturating_sub(patience), long_gone));
         self.in_flight = self.lanes.iter().map(Lane::in_flight).sum();
         self.next_sweep = now + patience / 4;
     }
 
     /// Gives responses that are overdue a last chance, so that a slow one is not counted as lost.
     fn await_stragglers(&mut self) -> io::Result<()> {
-        let mut answered = u64::MAX;
-        while self.answered < self.sent
-            && std::mem::replace(&mut answered, self.answered) != self.answered
-        {
-            self.turn(4 * self.patience.get())?;
+        let (clock, patience) = (self.part.clock, 4 * self.patience.get());
+        let mut now = clock.now();
+        let end = now + clock.ticks(patience.as_nanos() as u64);
+        while self.answered < self.sent && now < end {
+            now = self.turn(self.until(end, now))?;
         }
         Ok(())
     }

@@ -20,12 +20,22 @@ pub struct Lane {
     posted: u64,
     /// All before this one are answered or given up.
     oldest: u64,
+    /// All before this one are answered, overtaken or long gone, so their stamps are free again.
+    settled: u64,
+    depth: u64,
 }
 
 impl Lane {
     pub fn new(window: SendWindow, depth: u32, lossy: bool) -> Self {
         let len = if lossy { STAMPS as usize } else { depth as usize };
-        Self { window, requests: vec![None; len], posted: 0, oldest: 0 }
+        Self {
+            window,
+            requests: vec![None; len],
+            posted: 0,
+            oldest: 0,
+            settled: 0,
+            depth: depth.into(),
+        }
     }
 
     /// The number of the next request.
@@ -37,6 +47,13 @@ impl Lane {
     #[inline]
     pub fn in_flight(&self) -> u64 {
         self.posted - self.oldest
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.in_flight() < self.depth
+            && self.posted - self.settled < self.requests.len() as u64
+            && self.window.room() > 0
     }
 
     #[inline]
@@ -56,6 +73,7 @@ impl Lane {
     pub fn answer_oldest(&mut self) -> Option<Request> {
         let request = self.at(self.oldest).take()?;
         self.oldest += 1;
+        self.settled = self.oldest;
         Some(request)
     }
 
@@ -65,17 +83,23 @@ impl Lane {
         let place = u64::from(stamp.checked_sub(1)?);
         let request = self.requests.get_mut(place as usize)?.take()?;
         let newer = (self.posted - 1 - place) % STAMPS;
-        self.oldest = self.oldest.max(self.posted - newer);
+        self.settled = self.settled.max(self.posted - newer);
+        self.oldest = self.oldest.max(self.settled);
         Some(request)
     }
 
-    /// Gives up on requests that were posted before this time.
-    pub fn give_up(&mut self, before: u64) {
-        while self.in_flight() > 0
-            && self.at(self.oldest).is_none_or(|request| request.posted < before)
-        {
-            self.oldest += 1;
-        }
+    /// Frees the places of requests posted before the first time, and the stamps of those before
+    /// the second. Until then a stalled server's response cannot be taken for a newer request's.
+    pub fn give_up(&mut self, overdue: u64, long_gone: u64) {
+        self.oldest = self.first_since(self.oldest, overdue);
+        self.settled = self.first_since(self.settled, long_gone).min(self.oldest);
+    }
+
+    fn first_since(&mut self, from: u64, time: u64) -> u64 {
+        let posted = self.posted;
+        (from..posted)
+            .find(|&number| self.at(number).is_some_and(|request| request.posted >= time))
+            .unwrap_or(posted)
     }
 }
 
@@ -99,8 +123,23 @@ mod tests {
         assert_eq!(answer(502), (Some(502), 2));
         assert_eq!(answer(500), (Some(500), 2));
         assert_eq!(answer(500), (None, 2));
-        lane.give_up(504);
+        lane.give_up(504, 0);
         assert_eq!(lane.in_flight(), 1);
         assert!([0, 252, 255].iter().all(|&stamp| lane.answer_stamped(stamp).is_none()));
+    }
+
+    #[test]
+    fn a_stamp_is_not_used_again_while_its_response_may_still_come() {
+        let mut lane = Lane::new(SendWindow::new(8, 1).unwrap(), 8, true);
+        while lane.has_room() {
+            lane.add(Request { due: lane.posted(), posted: lane.posted(), ..Request::default() });
+            lane.give_up(u64::MAX, 0);
+        }
+        assert_eq!(lane.posted(), STAMPS);
+        assert_eq!(lane.answer_stamped(stamp_of(0)).unwrap().due, 0);
+        lane.add(Request::default());
+        assert!(!lane.has_room());
+        lane.give_up(u64::MAX, 10);
+        assert!(lane.has_room());
     }
 }

@@ -49,20 +49,23 @@ pub fn run(
         owed: VecDeque::with_capacity(flow.depth as usize),
     };
     let mut responses: Vec<Responses> = (0..layout.queues).map(responses).collect();
-    let (mut inbox, mut follower) = (Inbox::new(&layout), Follower::new(&part));
+    let (mut inbox, mut follower) = (Inbox::new(&layout), Follower::starting_now(&part));
     let mut completions = [WorkCompletion::default(); POLL_BATCH];
     tell(Milestone::Measured);
     tell(Milestone::Sent(0));
 
     while let Some(patience) = inbox.patience(&part) {
-        let count = match part.waiter.wait(queues, &mut completions, patience)? {
-            Waited::Ready(count) => count,
-            Waited::TimedOut => break,
-            Waited::Woken => {
-                follower.idle(&part, &inbox);
-                continue;
-            }
-        };
+        let warmup_left = follower.warmup_left(&part);
+        let count =
+            match part.waiter.wait(queues, &mut completions, warmup_left.unwrap_or(patience))? {
+                Waited::Ready(count) => count,
+                Waited::TimedOut if warmup_left.is_some() => 0,
+                Waited::TimedOut => break,
+                Waited::Woken => {
+                    follower.idle(&part, &inbox);
+                    continue;
+                }
+            };
         for completion in &completions[..count] {
             let Tag { queue, retires } = Tag::of(completion)?;
             let responses = &mut responses[queue];
