@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::stats::typical;
-use crate::{Histogram, Latency, Run};
+use crate::{Histogram, Latency, Placement, Run};
 
 /// /proc/stat moves in steps of 10 ms, so less than this says nothing.
 const SHORTEST_HOST_WINDOW_NS: u64 = 100_000_000;
@@ -144,7 +144,7 @@ pub struct Figures {
     pub longest_gap_ns: Option<u64>,
     /// Operations in the timed window.
     pub operations: Option<u64>,
-    /// Operations before it.
+    /// Operations outside it: the warm-up, and what was sent after it while other threads finished.
     pub warmup_operations: Option<u64>,
     /// Operations that never arrived or were never answered, warm-up included.
     pub lost: Option<u64>,
@@ -154,6 +154,9 @@ pub struct Figures {
     pub sleeps_per_op: Option<f64>,
     /// What the CPUs did.
     pub cpu: Ends<Cpu>,
+    /// Where things ran.
+    #[serde(default)]
+    pub placement: Ends<Placement>,
     /// The ports' counters, warm-up included. A port that both ends share appears once.
     pub counters: Ends<Option<Counters>>,
     /// Those of `counters` that count errors, and moved.
@@ -195,6 +198,7 @@ impl Figures {
             verified: sum_of(&all, |run| run.verified),
             sleeps_per_op: mean_of(&all, |run| run.sleeps_per_op),
             cpu,
+            placement: each_end(&all, |run| &run.placement, Placement::over),
             counters: each_end(&all, |run| &run.counters, add_counters),
             error_counters: each_end(&all, |run| &run.error_counters, add_counters),
         }
@@ -211,7 +215,7 @@ fn each_end<T>(
     Ends { local: combine(&local), peer: combine(&peer) }
 }
 
-fn add_counters(runs: &[&Option<Counters>]) -> Option<Counters> {
+pub(crate) fn add_counters(runs: &[&Option<Counters>]) -> Option<Counters> {
     runs.iter().filter_map(|&run| run.clone()).reduce(|mut total, run| {
         for (name, change) in run {
             let sum = total.entry(name).or_default();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::resolve::LEAST_POOL;
 use crate::values::*;
 use crate::{Arrivals, Moderation, Settings, Test};
 
@@ -21,6 +22,9 @@ pub struct Job {
     pub size: u32,
     pub verify: bool,
     pub solicit: Option<Solicit>,
+    /// Its size, if the buffers are cold.
+    pub pool: Option<u32>,
+    pub pages: Pages,
     pub local: Side,
     pub peer: Side,
 }
@@ -53,6 +57,8 @@ pub struct VerbsOptions {
     pub traffic_class: Option<u8>,
     pub moderation: Moderation,
     pub srq: bool,
+    pub mr: Registration,
+    pub thread_domain: Switch,
 }
 
 /// The test, with the settings that only it has.
@@ -114,19 +120,30 @@ pub struct Side {
     pub cpu: CpuSet,
     pub device: Option<DeviceName>,
     pub gid_index: Option<u8>,
+    pub irq: Irq,
+    pub numa_node: Option<u32>,
 }
 
 impl Job {
     /// Checks a complete cell.
     pub fn new(cell: &Settings) -> Result<Self, Impossible> {
         let wait = required(cell.wait, "wait")?;
-        let side = |wait, cpu: Option<_>, device: &Option<_>, gid: Option<Count<0, 255>>| Side {
+        let local = Side {
             wait,
-            cpu: cpu.unwrap_or(CpuSet::Any),
-            device: device.clone(),
-            gid_index: gid.map(|index| index.get() as u8),
+            cpu: cell.cpu.unwrap_or(CpuSet::Any),
+            device: cell.device.clone(),
+            gid_index: cell.gid_index.map(|index| index.get() as u8),
+            irq: cell.irq.unwrap_or(Irq::Any),
+            numa_node: cell.numa_node.map(Count::get),
         };
-        let peer_wait = cell.peer_wait.unwrap_or(wait);
+        let peer = Side {
+            wait: cell.peer_wait.unwrap_or(wait),
+            cpu: cell.peer_cpu.unwrap_or(CpuSet::Any),
+            device: cell.peer_device.clone(),
+            gid_index: cell.peer_gid_index.map(|index| index.get() as u8),
+            irq: cell.peer_irq.unwrap_or(Irq::Any),
+            numa_node: cell.peer_numa_node.map(Count::get),
+        };
         let job = Self {
             fabric: fabric(cell)?,
             workload: workload(cell)?,
@@ -137,8 +154,11 @@ impl Job {
                 .solicit_every
                 .zip(cell.solicit_within)
                 .map(|(every, within)| Solicit { every: every.get(), within: within.0 }),
-            local: side(wait, cell.cpu, &cell.device, cell.gid_index),
-            peer: side(peer_wait, cell.peer_cpu, &cell.peer_device, cell.peer_gid_index),
+            pool: (cell.buffers == Some(Buffering::Cold))
+                .then(|| cell.pool.map_or(LEAST_POOL, Size::get)),
+            pages: cell.pages.unwrap_or(Pages::Normal),
+            local,
+            peer,
         };
         job.check().map(|()| job)
     }
@@ -188,6 +208,11 @@ impl Job {
         }
     }
 
+    /// Whether several streams share the path, by thread or by direction.
+    pub fn has_streams_side_by_side(&self) -> bool {
+        matches!(self.workload, Workload::Stream(stream) if stream.threads > 1 || stream.bidirectional)
+    }
+
     /// Measuring threads at the peer.
     pub fn peer_threads(&self) -> u32 {
         if matches!(self.workload, Workload::Rpc(_)) { 1 } else { self.threads() }
@@ -213,6 +238,8 @@ fn fabric(cell: &Settings) -> Result<Fabric, Impossible> {
             service_level: cell.service_level.map(|level| level.get() as u8),
             traffic_class: cell.traffic_class.map(|class| class.get() as u8),
             moderation: cell.moderation.unwrap_or(Moderation::Off),
+            mr: cell.mr.unwrap_or(Registration::Reuse),
+            thread_domain: cell.thread_domain.unwrap_or(Switch::Auto),
             srq: cell.srq == Some(Flag(true)),
         }),
     })

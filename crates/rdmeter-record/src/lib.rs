@@ -1,11 +1,17 @@
 //! rdmeter's settings, plans, record format and statistics. Nothing here does I/O.
 
+mod compare;
+mod curve;
+mod diff;
+mod environment;
 mod figures;
 mod goal;
+mod grid;
 mod histogram;
 mod job;
 mod load;
 mod machine;
+mod placement;
 mod plan;
 mod record;
 mod resolve;
@@ -13,10 +19,16 @@ mod rules;
 mod settings;
 mod slo;
 pub mod stats;
+pub mod text;
 pub mod units;
 mod values;
+mod verdict;
+mod wake_up;
 mod warnings;
 
+pub use compare::{Comparison, METRICS, Metric, Pair};
+pub use curve::{Curve, Step, Suspect};
+pub use environment::Environment;
 pub use figures::{Counters, Cpu, Ends, Figures, Series};
 pub use goal::Goal;
 pub use histogram::{Histogram, Latency};
@@ -25,12 +37,15 @@ pub use job::{
 };
 pub use load::{Arrivals, Moderation, Percent, Time};
 pub use machine::{BlueFlame, Clock, Host, Port, Virtualisation};
+pub use placement::Placement;
 pub use plan::{Limit, Plan, PlanError, Schedule};
-pub use record::{Cell, Comparison, Record, Run};
+pub use record::{Cell, Record, Run};
 pub use settings::{Lists, SETTINGS, Setting, Settings, Test};
 pub use slo::{Slo, SloRate};
 pub use values::{
-    Connect, Count, CpuSet, DeviceName, Flag, Measure, Mtu, Op, QpType, Size, Switch, Transport,
-    Wait,
+    Buffering, Connect, Count, CpuSet, DeviceName, Flag, Irq, Measure, Mtu, Op, Pages, QpType,
+    Registration, Size, Switch, Transport, Wait, nearest,
 };
+pub use verdict::{Estimate, FEWEST_ROUNDS, Verdict};
+pub use wake_up::WakeUp;
 pub use warnings::Warning;

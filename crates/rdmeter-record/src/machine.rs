@@ -40,6 +40,9 @@ pub struct Host {
     pub cpu: Option<String>,
     /// CPUs online.
     pub cpus: Option<u32>,
+    /// The sizes of its first CPU's caches for data, from the first level up.
+    #[serde(default)]
+    pub cache_bytes: Vec<u64>,
     /// The frequency governors in use.
     pub governor: Option<String>,
     /// The cpuidle driver.
@@ -96,6 +99,10 @@ pub struct Port {
     pub inline: Option<bool>,
     /// `None` if this end posts nothing, or the device has no switch for it.
     pub blueflame: Option<BlueFlame>,
+    /// Whether each thread's queues had a doorbell page of their own.
+    pub thread_domain: Option<bool>,
+    /// The NUMA node that it is attached to.
+    pub numa_node: Option<u32>,
     /// Whether rdma_cm made the connections.
     pub cm: bool,
     /// The link's data rate, as the port reports it.

@@ -7,10 +7,13 @@ use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::{Impossible, Job, Lists, SETTINGS, Setting, Settings, Test, Warning, resolve};
+use crate::grid::Grid;
+use crate::{Impossible, Job, Lists, Pair, SETTINGS, Setting, Settings, Test, Warning};
 
 /// The most cells that lists may multiply to.
-const MAX_CELLS: usize = 10_000;
+pub(crate) const MAX_CELLS: usize = 10_000;
+/// Starting two workers and connecting them, roughly.
+const SET_UP_S: f64 = 0.02;
 
 /// When a stretch of a run ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +76,12 @@ pub enum PlanError {
 pub struct Plan {
     /// One value of every setting, for each cell.
     pub cells: Vec<Settings>,
+    /// The cells to compare.
+    pub pairs: Vec<Pair>,
+    /// The sets of cells that differ only in size.
+    pub sweeps: Vec<Vec<usize>>,
+    /// A change within this share is called the same.
+    pub margin: f64,
     /// How often each cell runs.
     pub rounds: u32,
     /// The length of a run.
@@ -86,14 +95,35 @@ pub struct Plan {
 impl Plan {
     /// Multiplies the lists into cells, and fills in the defaults.
     pub fn new(test: Test, lists: &Lists, verify: bool, seed: u64) -> Result<Self, PlanError> {
-        let cells = multiply(test, lists.clone(), verify)?;
+        let grid = Grid::new(test, lists.clone(), verify)?;
+        let (pairs, sweeps, cells) = (grid.pairs(), grid.sweeps(), grid.cells);
         if !cells.iter().any(|cell| Job::new(cell).is_ok()) {
             Job::new(&cells[0])?;
         }
         // lat's three default cells then take about seven seconds in all.
         let time_ms = if test == Test::Lat { 150 } else { 500 };
         let schedule = Schedule::new(test, Limit::Time(time_ms * 1_000_000));
-        Ok(Self { cells, rounds: 10, schedule, timeout: Duration::from_secs(10), seed })
+        let timeout = Duration::from_secs(10);
+        Ok(Self { cells, pairs, sweeps, margin: 0.05, rounds: 10, schedule, timeout, seed })
+    }
+
+    /// About how long it takes, unless that depends on how fast operations turn out to be.
+    pub fn duration(&self) -> Option<Duration> {
+        let seconds = |cell: &Settings, limit| match limit {
+            Limit::Time(nanos) => Some(nanos as f64 / 1e9),
+            Limit::Count(0) => Some(0.0),
+            Limit::Count(count) => Some(count as f64 / f64::from(cell.rate?.get())),
+        };
+        let run = |cell| {
+            Some(
+                SET_UP_S
+                    + seconds(cell, self.schedule.warmup)?
+                    + seconds(cell, self.schedule.timed)?,
+            )
+        };
+        let round: Option<f64> =
+            self.cells.iter().filter(|cell| Job::new(cell).is_ok()).map(run).sum();
+        Duration::try_from_secs_f64((round? * f64::from(self.rounds)).ceil()).ok()
     }
 
     /// A warning for each setting that was given and that no cell has as given.
@@ -122,41 +152,4 @@ impl Plan {
             cells.into_iter().map(move |cell| (round, cell))
         })
     }
-}
-
-fn multiply(test: Test, mut lists: Lists, verify: bool) -> Result<Vec<Settings>, PlanError> {
-    resolve::default_lists(test, &mut lists);
-    let lengths: Vec<usize> =
-        SETTINGS.iter().map(|setting| setting.listed(&lists).max(1)).collect();
-    let total = lengths.iter().fold(1usize, |total, &length| total.saturating_mul(length));
-    if total > MAX_CELLS {
-        return Err(PlanError::TooManyCells);
-    }
-    let cell_at = |indices: &[usize]| {
-        let mut cell = Settings { test, verify, ..Settings::default() };
-        for (setting, &index) in SETTINGS.iter().zip(indices) {
-            setting.choose(&lists, index, &mut cell);
-        }
-        cell
-    };
-    let mut cells = Vec::new();
-    for mut number in 0..total {
-        let mut indices = vec![0; lengths.len()];
-        for (index, length) in indices.iter_mut().zip(&lengths).rev() {
-            (*index, number) = (number % length, number / length);
-        }
-        let asked = cell_at(&indices);
-        let mut cell = asked.clone();
-        resolve::complete(&mut cell, &lists);
-        // A list whose value this cell ignores adds no cells: only its first value makes one.
-        let is_repeat = SETTINGS.iter().zip(&indices).any(|(setting, &index)| {
-            let ignored = setting.show(&cell) != setting.show(&asked);
-            let atomic_size = setting.key == "size" && cell.op.is_some_and(|op| op.is_atomic());
-            index > 0 && (ignored || atomic_size)
-        });
-        if !is_repeat {
-            cells.push(cell);
-        }
-    }
-    Ok(cells)
 }

@@ -1,11 +1,18 @@
 //! The record: all runs of an experiment, and the machines that made them.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::values::{Connect, DeviceName, Mtu, QpType, Transport};
-use crate::{Ends, Figures, Histogram, Host, Plan, Port, Schedule, Series, Settings, Slo, Warning};
+use crate::{
+    Comparison, Curve, Ends, FEWEST_ROUNDS, Figures, Histogram, Host, Plan, Port, Schedule, Series,
+    Settings, Slo, WakeUp, Warning,
+};
+
+const FORMAT: &str = "rdmeter";
+const VERSION: u32 = 1;
 
 /// An experiment's results. Every view is drawn from this alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +24,7 @@ pub struct Record {
     /// When the experiment began, as in RFC 3339.
     pub started: Option<String>,
     /// The command line.
+    #[serde(default)]
     pub command: Vec<String>,
     /// The seed of the order of runs.
     pub seed: Option<u64>,
@@ -24,12 +32,20 @@ pub struct Record {
     pub rounds: Option<u32>,
     /// The length of each run, and of its warm-up.
     pub schedule: Option<Schedule>,
+    /// A change within this is called the same.
+    pub margin_pct: Option<f64>,
     /// The machines, by the names that cells use.
     pub hosts: BTreeMap<String, Host>,
     /// The results.
     pub cells: Vec<Cell>,
     /// Verdicts on the differences between cells.
     pub comparisons: Vec<Comparison>,
+    /// An event's extra time, split by placement.
+    #[serde(default)]
+    pub wake_ups: Vec<WakeUp>,
+    /// What each sweep of sizes shows.
+    #[serde(default)]
+    pub curves: Vec<Curve>,
     /// Which rates met the goal of `--slo`.
     pub slo: Option<Slo>,
     /// What a reader should know before trusting the figures.
@@ -48,8 +64,10 @@ pub struct Cell {
     /// What went wrong, or why it was skipped. Runs that finished are kept.
     pub error: Option<String>,
     /// Whether `error` says that the cell cannot run here, which is no failure.
+    #[serde(default)]
     pub skipped: bool,
     /// The RDMA ports that it used.
+    #[serde(default)]
     pub ports: Ends<Option<Port>>,
     /// The figures over all its runs.
     #[serde(flatten)]
@@ -80,19 +98,51 @@ pub struct Run {
     pub series: Option<Series>,
 }
 
-/// The difference between two cells in one figure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub struct Comparison {
-    pub baseline: usize,
-    pub candidate: usize,
-    pub metric: String,
-    pub before: f64,
-    pub after: f64,
-    pub ratio: f64,
-    pub ci: [f64; 2],
-    pub verdict: String,
-    pub detectable_pct: Option<f64>,
+impl Default for Record {
+    fn default() -> Self {
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            started: None,
+            command: Vec::new(),
+            seed: None,
+            rounds: None,
+            schedule: None,
+            margin_pct: None,
+            hosts: BTreeMap::new(),
+            cells: Vec::new(),
+            comparisons: Vec::new(),
+            wake_ups: Vec::new(),
+            curves: Vec::new(),
+            slo: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl FromStr for Record {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Heading {
+            format: String,
+            version: u64,
+        }
+        let remedy = "save one with -o";
+        match serde_json::from_str::<Heading>(text) {
+            Err(_) if text.trim().is_empty() => Err(format!("it is empty; {remedy}")),
+            Err(cause) if cause.is_eof() => Err(format!("it is cut short ({cause})")),
+            Err(cause) => Err(format!("it is not a record of rdmeter's ({cause}); {remedy}")),
+            Ok(heading) if heading.format != FORMAT => {
+                Err(format!("it is not a record of rdmeter's; {remedy}"))
+            }
+            Ok(Heading { version, .. }) if version > VERSION.into() => Err(format!(
+                "it has version {version} of the format, and this rdmeter knows only {VERSION}: upgrade rdmeter"
+            )),
+            Ok(_) => serde_json::from_str(text).map_err(|cause| format!("it is damaged ({cause})")),
+        }
+    }
 }
 
 impl Record {
@@ -100,26 +150,29 @@ impl Record {
     pub fn new(plan: &Plan) -> Self {
         let cell = |settings: &Settings| Cell { settings: settings.clone(), ..Cell::default() };
         Self {
-            format: "rdmeter".into(),
-            version: 1,
-            started: None,
-            command: Vec::new(),
             seed: Some(plan.seed),
             rounds: Some(plan.rounds),
             schedule: Some(plan.schedule),
-            hosts: BTreeMap::new(),
+            margin_pct: Some(100.0 * plan.margin),
             cells: plan.cells.iter().map(cell).collect(),
-            comparisons: Vec::new(),
-            slo: None,
-            warnings: Vec::new(),
+            ..Self::default()
         }
     }
 
-    /// Works out each cell's figures from its runs, and adds the warnings that they call for.
-    pub fn summarise(&mut self) {
+    /// Works out all that follows from the runs: figures, verdicts, curves and warnings.
+    pub fn summarise(&mut self, plan: &Plan) {
         for cell in &mut self.cells {
             cell.figures = Figures::over(&cell.runs);
         }
+        self.comparisons = Comparison::all(&self.cells, &plan.pairs, plan.margin);
+        if self.comparisons.extract_if(.., |comparison| comparison.ci.is_none()).count() > 0 {
+            let message = format!(
+                "A verdict needs {FEWEST_ROUNDS} rounds, so a difference here may be noise."
+            );
+            self.warnings.push(Warning::new("too-few-rounds", message));
+        }
+        self.wake_ups = WakeUp::all(&self.cells);
+        self.curves = plan.sweeps.iter().filter_map(|cells| Curve::through(self, cells)).collect();
         let found = crate::warnings::find(self);
         self.warnings.extend(found);
     }
@@ -179,6 +232,7 @@ impl Cell {
         {
             settings.inline = local.inline.map(Into::into);
             settings.blueflame = local.blueflame.map(|state| state.on.into());
+            settings.thread_domain = local.thread_domain.map(Into::into);
             settings.connect = Some(if local.cm { Connect::Cm } else { Connect::Control });
             if settings.qp != Some(QpType::Ud) {
                 settings.mtu = Mtu::try_from(u64::from(local.mtu)).ok();

@@ -8,6 +8,8 @@ use crate::{Arrivals, Lists, Settings, Test, Time};
 /// Above this size a completion costs little beside the transfer, so each request gets one.
 const SIGNAL_ALL_ABOVE: u32 = 8 << 10;
 
+pub(crate) const LEAST_POOL: u32 = 64 << 20;
+
 /// Fills in the lists that have a default of their own.
 pub(crate) fn default_lists(test: Test, lists: &mut Lists) {
     if lists.transport.is_empty() {
@@ -59,9 +61,8 @@ pub(crate) fn complete(cell: &mut Settings, lists: &Lists) {
     }
     let within = cell.solicit_within.unwrap_or(Time(Duration::from_millis(1)));
     cell.solicit_within = cell.solicit_every.map(|_| within);
-    complete_verbs(cell, op);
-    cell.cpu.get_or_insert(CpuSet::Any);
-    cell.peer_cpu.get_or_insert(CpuSet::Any);
+    complete_verbs(cell, op, lists);
+    complete_placement(cell, lists);
     cell.peer_wait = match cell.peer_wait {
         None => cell.wait,
         Some(_) if cell.peer_is_passive() => None,
@@ -86,6 +87,22 @@ fn complete_stream(cell: &mut Settings, size: Size) {
     }));
 }
 
+fn complete_placement(cell: &mut Settings, lists: &Lists) {
+    // Same and other mean nothing beside a thread that moves.
+    let cpu = |irqs: &[Irq], cpu| {
+        if irqs.iter().all(|&irq| irq == Irq::Any) { CpuSet::Any } else { CpuSet::Range(cpu, cpu) }
+    };
+    cell.cpu.get_or_insert(cpu(&lists.irq, 0));
+    cell.peer_cpu.get_or_insert(cpu(&lists.peer_irq, 1));
+    for irq in [&mut cell.irq, &mut cell.peer_irq] {
+        *irq = (cell.transport != Some(Transport::Shm)).then(|| irq.unwrap_or(Irq::Any));
+    }
+    cell.pages.get_or_insert(Pages::Normal);
+    if cell.test == Test::Rpc || *cell.buffers.get_or_insert(Buffering::Hot) == Buffering::Hot {
+        cell.pool = None;
+    }
+}
+
 fn complete_rpc(cell: &mut Settings, size: Size) {
     cell.response_size.get_or_insert(size);
     cell.work.get_or_insert_default();
@@ -95,7 +112,7 @@ fn complete_rpc(cell: &mut Settings, size: Size) {
     cell.srq.get_or_insert(Flag(qps.get() * threads.get() > 1 && cell.qp != Some(QpType::Uc)));
 }
 
-fn complete_verbs(cell: &mut Settings, op: Op) {
+fn complete_verbs(cell: &mut Settings, op: Op, lists: &Lists) {
     if cell.transport != Some(Transport::Verbs) {
         if cell.transport != Some(Transport::Rsocket) {
             (cell.device, cell.peer_device) = Default::default();
@@ -103,17 +120,31 @@ fn complete_verbs(cell: &mut Settings, op: Op) {
         (cell.gid_index, cell.peer_gid_index, cell.moderation, cell.srq) = Default::default();
         (cell.connect, cell.qp, cell.inline, cell.blueflame) = Default::default();
         (cell.mtu, cell.service_level, cell.traffic_class) = Default::default();
+        (cell.mr, cell.thread_domain) = Default::default();
         return;
     }
     cell.connect.get_or_insert(Connect::Auto);
     cell.blueflame.get_or_insert(Switch::Auto);
-    cell.inline = (!op.fetches()).then(|| cell.inline.unwrap_or(Switch::Auto));
+    cell.thread_domain.get_or_insert(Switch::Auto);
+    cell.mr.get_or_insert(Registration::Reuse);
+    // An inline payload needs no registration, which would leave --mr nothing to compare.
+    let usual = if lists.mr.contains(&Registration::Each) { Switch::Off } else { Switch::Auto };
+    cell.inline = (!op.fetches()).then(|| cell.inline.unwrap_or(usual));
     if *cell.qp.get_or_insert(QpType::Rc) == QpType::Ud {
         cell.mtu = None;
     }
 }
 
 impl Settings {
+    /// Sizes a cold pool, unless that was asked for, so that no such cache can hold it.
+    pub fn outgrow_cache(&mut self, cache_bytes: u64) {
+        if self.buffers == Some(Buffering::Cold) {
+            self.pool.get_or_insert(Size(
+                cache_bytes.saturating_mul(2).clamp(LEAST_POOL.into(), 1 << 30) as u32,
+            ));
+        }
+    }
+
     /// Whether the peer's device does all of the peer's work, so that its program never waits.
     pub fn peer_is_passive(&self) -> bool {
         let unnoticed = |op: Op| op.fetches() || op == Op::Write && !self.verify;

@@ -18,11 +18,43 @@ impl Job {
     pub(crate) fn check(&self) -> Result<(), Impossible> {
         self.check_fabric()?;
         self.check_soliciting()?;
+        self.check_placement()?;
         match self.workload {
             Workload::Latency(measure) => self.check_latency(measure),
             Workload::Stream(stream) => self.check_stream(stream),
             Workload::Rpc(rpc) => self.check_rpc(rpc),
         }
+    }
+
+    fn check_placement(&self) -> Result<(), Impossible> {
+        for (side, prefix) in [(&self.local, ""), (&self.peer, "peer-")] {
+            if side.irq != Irq::Any && side.cpu == CpuSet::Any {
+                refuse!(
+                    "--{prefix}irq {} is relative to the thread's CPU: give --{prefix}cpu a number",
+                    side.irq
+                );
+            }
+        }
+        if matches!(&self.fabric, Fabric::Verbs(verbs) if verbs.mr == Registration::Each && verbs.inline == Switch::On)
+        {
+            refuse!("an inline payload is never registered: use --inline off with --mr each");
+        }
+        let is_read_at_target = self.verify
+            || !matches!(
+                self.workload,
+                Workload::Stream(_) | Workload::Latency(Measure::Completion)
+            );
+        if self.pool.is_some() && self.is_lossy() && self.op != Op::Send && is_read_at_target {
+            refuse!(
+                "after a lost write the two ends would be at different places in a cold pool: use --op send, or --qp rc"
+            );
+        }
+        if self.pool.is_some() && self.verify && self.op.is_atomic() {
+            refuse!(
+                "atomics are verified by counting in one word: use --buffers hot with --verify"
+            );
+        }
+        Ok(())
     }
 
     fn check_soliciting(&self) -> Result<(), Impossible> {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::values::*;
-use crate::{Arrivals, Moderation, Time};
+use crate::{Arrivals, Environment, Moderation, Time};
 
 /// The kind of measurement.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ impl Setting {
 
     /// Adds the values of a comma-separated list to `lists`.
     pub fn extend(&self, lists: &mut Lists, text: &str) -> Result<(), String> {
-        text.split(',').try_for_each(|item| (self.extend)(lists, item.trim()))
+        (self.extend)(lists, text)
     }
 
     /// Its value in a cell, as it would be typed.
@@ -65,7 +65,7 @@ impl Setting {
 
     /// Whether only an RDMA device has it.
     pub fn needs_verbs(&self) -> bool {
-        let keys = "device peer_device gid_index peer_gid_index connect qp inline blueflame mtu service_level traffic_class moderation srq";
+        let keys = "device peer_device gid_index peer_gid_index connect qp inline blueflame mtu service_level traffic_class moderation srq mr thread_domain";
         keys.split(' ').any(|key| key == self.key)
     }
 
@@ -104,7 +104,7 @@ macro_rules! settings {
             value_name: $value_name,
             help: concat!($($help),+).trim_ascii(),
             tests: &[$(Test::$test),+],
-            extend: |lists, item| <$value>::expand(item).map(|values| lists.$key.extend(values)),
+            extend: |lists, text| <$value>::extend(&mut lists.$key, text),
             listed: |lists| lists.$key.len(),
             choose: |lists, index, settings| settings.$key = lists.$key.get(index).cloned(),
             show: |settings| settings.$key.as_ref().map(ToString::to_string),
@@ -153,6 +153,18 @@ settings! {
     /// mlx5 only: write a lone, small request straight to the adapter: on, off, or auto, which
     /// leaves it to the provider
     blueflame: Switch, "SWITCH", [Lat, Bw, Rpc];
+    /// Give each thread's queues a doorbell page of their own: on, off, or auto, which is on where
+    /// the device can
+    thread_domain: Switch, "SWITCH", [Lat, Bw, Rpc];
+    /// hot (one buffer) or cold (a pool that is larger than the cache). Default: hot
+    buffers: Buffering, "HOW", [Lat, Bw];
+    /// The least size of a cold pool. Default: twice the largest cache, and at least 64M
+    pool: Size, "BYTES", [Lat, Bw];
+    /// Pages of the buffers: normal or huge. Default: normal
+    pages: Pages, "KIND", [Lat, Bw, Rpc];
+    /// Register memory once (reuse), or for each message within the timed path (each).
+    /// Default: reuse
+    mr: Registration, "HOW", [Lat, Bw, Rpc];
     /// Path MTU, from 256 to 4096. Default: the smaller of the two ports'
     mtu: Mtu, "BYTES", [Lat, Bw, Rpc];
     /// Service level, from 0 to 15. Default: 0
@@ -177,6 +189,17 @@ settings! {
     cpu: CpuSet, "CPUS", [Lat, Bw, Rpc];
     /// CPUs for the peer. Default: any
     peer_cpu: CpuSet, "CPUS", [Lat, Bw, Rpc];
+    /// Where the kernel's work for this end runs, relative to its thread: any, same or other. It
+    /// needs --allow-tuning, and makes --cpu 0 unless told. Default: any
+    irq: Irq, "WHERE", [Lat, Bw, Rpc];
+    /// The same at the peer. It makes --peer-cpu 1 unless told
+    peer_irq: Irq, "WHERE", [Lat, Bw, Rpc];
+    /// The NUMA node for this end's memory. Default: that of its CPU
+    numa_node: Count<0, 1023>, "N", [Lat, Bw, Rpc];
+    /// The NUMA node for the peer's memory
+    peer_numa_node: Count<0, 1023>, "N", [Lat, Bw, Rpc];
+    /// A variable of the local worker, and its values
+    env: Environment, "NAME=A,B", [Lat, Bw, Rpc];
     /// How to wait for a completion: poll, event, spin:20us (poll that long, then sleep) or
     /// adaptive (adaptive:20% sets its CPU budget). Default: poll,event,adaptive; poll for bw
     wait: Wait, "POLICY", [Lat, Bw, Rpc];

@@ -1,7 +1,7 @@
 //! Estimators over runs.
 
 /// The values in rising order, less one from each end for every ten.
-fn trimmed(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+pub(crate) fn trimmed(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     let cut = values.len() / 10;

@@ -73,6 +73,14 @@ pub fn bytes(bytes: u64) -> String {
     }
 }
 
+/// A size that need not be whole, to three significant digits: `23.4 KiB`.
+pub fn about_bytes(bytes: f64) -> String {
+    match BINARY.iter().find(|(_, factor)| bytes >= *factor as f64) {
+        Some((suffix, factor)) => format!("{} {suffix}iB", significant(bytes / *factor as f64)),
+        None => format!("{bytes:.0} B"),
+    }
+}
+
 /// Nanoseconds to three significant digits, in the unit that suits them.
 pub fn time(nanos: f64) -> String {
     scaled(nanos, &[" ns", " µs", " ms", " s"])

@@ -13,10 +13,16 @@ pub(crate) trait Value: Sized + Display + FromStr<Err = String> {
     fn expand(item: &str) -> Result<Vec<Self>, String> {
         Ok(vec![item.parse()?])
     }
+
+    /// Adds the values of a comma-separated list.
+    fn extend(list: &mut Vec<Self>, text: &str) -> Result<(), String> {
+        text.split(',')
+            .try_for_each(|item| Self::expand(item.trim()).map(|values| list.extend(values)))
+    }
 }
 
 /// The choice that `text` may be a misspelling of.
-pub(crate) fn nearest<'a>(text: &str, choices: &[&'a str]) -> Option<&'a str> {
+pub fn nearest<'a>(text: &str, choices: &[&'a str]) -> Option<&'a str> {
     let nearest = choices.iter().min_by_key(|choice| strsim::damerau_levenshtein(text, choice));
     nearest.filter(|choice| strsim::normalized_damerau_levenshtein(text, choice) >= 0.5).copied()
 }
@@ -106,6 +112,23 @@ choices! {
 choices! {
     /// A feature that can be forced or left to rdmeter.
     Switch { Auto = "auto", On = "on", Off = "off" }
+}
+
+choices! {
+    /// Whether one buffer serves every message, or a pool that no cache holds.
+    Buffering { Hot = "hot", Cold = "cold" }
+}
+choices! {
+    /// The kind of page that buffers are in.
+    Pages { Normal = "normal", Huge = "huge" }
+}
+choices! {
+    /// Whether memory is registered once, or for each message.
+    Registration { Reuse = "reuse", Each = "each" }
+}
+choices! {
+    /// Where the kernel's work runs, relative to the thread.
+    Irq { Any = "any", Same = "same", Other = "other" }
 }
 
 impl Transport {

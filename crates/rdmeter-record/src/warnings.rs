@@ -127,7 +127,11 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
         };
         found.push(Warning::new("lost", format!("{lost} of {sent} operations were lost.{effect}")));
     }
-    if settings.test == Test::Bw && figures.ops_per_s.is_none() {
+    if counts[2] > Some(1) && cell.runs.iter().any(|run| run.figures.sent_per_s.is_none()) {
+        let message = "In some runs the threads took turns rather than ran together, so those runs have no \
+                       rate. Make runs longer, or give each thread a CPU.";
+        found.push(Warning::new("no-overlap", message));
+    } else if settings.test == Test::Bw && figures.ops_per_s.is_none() {
         let message = "What arrived was not counted, so only the rate of sending is known. A plain \
                        write on uc can be lost and leaves no trace: use --op write-imm. Otherwise \
                        the run was too short for its receiver to time.";
@@ -143,6 +147,7 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
             found.push(Warning::new("stall", message));
         }
     }
+    found.extend(crate::placement::warnings(cell));
     found.extend(behind(cell).map(|message| Warning::new("generator-behind", message)));
     found
 }

@@ -1,7 +1,11 @@
 //! Views of a record. They read nothing else, so they work anywhere and without RDMA.
 
 mod columns;
+mod curves;
+mod findings;
 mod prose;
 mod terminal;
+mod verdict_table;
 
-pub use terminal::{misses, printable, problems, terminal};
+pub use terminal::{diff, dry_run, misses, printable, problems, regressions, terminal};
+pub use verdict_table::markdown;

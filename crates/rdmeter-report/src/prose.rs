@@ -7,6 +7,7 @@ use rdmeter_record::{
 };
 
 use crate::columns::coarse_percent;
+use crate::findings::label;
 
 /// Settings that the title or the lines about ports already give.
 const TOLD_ELSEWHERE: [&str; 10] = [
@@ -36,14 +37,15 @@ pub fn title(record: &Record, cells: &[&Cell]) -> Option<String> {
     let over = shared("transport").map(|transport| format!("over {transport}"));
     let what: Vec<String> = [size, shared("op"), on, over].into_iter().flatten().collect();
     let place = match first.local == first.peer {
+        _ if first.local.is_empty() => String::new(),
         true => format!("both ends on {}", first.local),
         false => format!("from {} to {}", first.local, first.peer),
     };
     let is_news = |key: &str, value: &String| {
         let usual = matches!(
             (key, value.as_str()),
-            (_, "any" | "auto" | "control")
-                | ("bidirectional" | "srq" | "moderation", "off")
+            (_, "any" | "auto" | "control" | "hot" | "normal" | "reuse")
+                | ("bidirectional" | "srq" | "moderation" | "thread_domain", "off")
                 | ("work", "0")
                 | ("batch" | "qps" | "threads", "1")
         );
@@ -137,14 +139,10 @@ pub fn timed(cell: &Cell) -> &'static str {
 /// The answer to `--slo`, and then the cheapest cell for each stretch of rates.
 pub fn slo(record: &Record) -> Vec<String> {
     let Some(slo) = &record.slo else { return Vec::new() };
-    let others: Vec<_> =
-        record.varying().into_iter().filter(|setting| setting.key != "rate").collect();
+    let varying = record.varying();
     let name = |index: usize| {
-        let cell = &record.cells.get(index)?.settings;
-        let shown = others
-            .iter()
-            .filter_map(|setting| Some(format!("{} {}", setting.flag(), setting.show(cell)?)));
-        shown.reduce(|all, next| format!("{all}, {next}"))
+        Some(label(&varying, record.cells.get(index)?, |key| key != "rate"))
+            .filter(|name| !name.is_empty())
     };
     let rate = |rate: u32| format!("{}/s", units::quantity(rate.into()));
     let Some(highest) = slo.highest_rate else {

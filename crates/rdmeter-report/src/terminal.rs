@@ -1,12 +1,14 @@
 //! A record as text for a terminal.
 
 use comfy_table::{CellAlignment, Table, presets};
-use rdmeter_record::{Cell, Goal, Record, Setting};
+use rdmeter_record::{Cell, Comparison, Goal, Record, Setting};
 
 use crate::columns::{self, Column};
-use crate::prose;
+use crate::{curves, findings, prose, verdict_table};
 
 const WIDTH: usize = 100;
+const MOST_PARAGRAPHS: usize = 6;
+const SUBJECT_WIDTH: usize = 20;
 
 /// Text from a peer or a file, with nothing left in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
@@ -26,8 +28,6 @@ pub fn terminal(record: &Record) -> String {
         // A search tries its rates out of order.
         cells.sort_by_key(|cell| cell.settings.rate);
     }
-    let paragraphs =
-        |lines: Vec<String>| lines.iter().map(|line| wrap(line)).collect::<Vec<_>>().join("\n");
     let mut blocks = Vec::new();
     if let Some(title) = prose::title(record, &cells) {
         let lines = [
@@ -58,12 +58,99 @@ pub fn terminal(record: &Record) -> String {
         blocks.push(paragraphs(prose::counters(&cells)));
     }
     blocks.push(paragraphs(problems(record)));
-    blocks.push(paragraphs(
-        record.warnings.iter().map(|warning| format!("Note: {}", warning.message)).collect(),
-    ));
-    blocks.push(paragraphs(prose::slo(record)));
+    blocks.push(notes(record));
+    let varying = record.varying();
+    let is_main = |pair: &[Comparison], found: &Comparison| {
+        found == &pair[0] || found.metric.starts_with("cpu.local")
+    };
+    blocks.extend(verdicts(record, &varying, is_main));
+    blocks.extend([findings::wake_ups(record, &varying), prose::slo(record)].map(paragraphs));
+    blocks.push(paragraphs(curves::explain(record, &varying)));
+    page(blocks)
+}
+
+fn page(mut blocks: Vec<String>) -> String {
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n") + "\n"
+}
+
+/// A command to copy gets a line of its own, which is never folded.
+fn paragraphs(lines: Vec<String>) -> String {
+    let fold = |line: &String| match line.split_once(curves::BEFORE_COMMAND) {
+        Some((text, command)) => format!(
+            "{}\n    {}",
+            wrap(&format!("{text}{}", curves::BEFORE_COMMAND.trim_end())),
+            printable(command)
+        ),
+        None => wrap(line),
+    };
+    lines.iter().map(fold).collect::<Vec<_>>().join("\n")
+}
+
+fn notes(record: &Record) -> String {
+    paragraphs(record.warnings.iter().map(|warning| format!("Note: {}", warning.message)).collect())
+}
+
+/// Sentences for a few pairs of cells, and for more a table of the figures that are `wanted`.
+fn verdicts(
+    record: &Record,
+    varying: &[&Setting],
+    wanted: impl Fn(&[Comparison], &Comparison) -> bool,
+) -> Vec<String> {
+    let pairs = findings::by_pair(record);
+    if pairs.len() <= MOST_PARAGRAPHS {
+        return vec![paragraphs(
+            pairs.iter().map(|pair| findings::paragraph(record, varying, pair)).collect(),
+        )];
+    }
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(verdict_table::HEADINGS);
+    for row in verdict_table::rows(record, varying, wanted) {
+        let mut row = row.map(|text| printable(&text));
+        row[0] = textwrap::fill(&row[0], SUBJECT_WIDTH);
+        table.add_row(row);
+    }
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    vec![table.trim_fmt(), paragraphs(verdict_table::hardest(record).into_iter().collect())]
+}
+
+/// What differed between two records, and then the verdicts.
+pub fn diff(both: &Record) -> String {
+    page([vec![notes(both)], verdicts(both, &both.varying(), |_, _| true)].concat())
+}
+
+/// The cells of a record that has no runs yet, and how long its plan should take.
+pub fn dry_run(record: &Record, duration: Option<std::time::Duration>) -> String {
+    let cells: Vec<&Cell> = record.cells.iter().filter(|cell| !cell.skipped).collect();
+    let runs = cells.len() as u64 * u64::from(record.rounds.unwrap_or(0));
+    let time = duration
+        .map_or("How long they take depends on how fast the operations are.".into(), |time| {
+            format!("They should take about {}.", humantime::format_duration(time))
+        });
+    let plural =
+        |count: u64, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
+    let sum = format!("{} in {}. {time}", plural(cells.len() as u64, "cell"), plural(runs, "run"));
+    let heading =
+        [prose::title(record, &cells), prose::schedule(record)].into_iter().flatten().collect();
+    let listed =
+        if cells.len() > 1 { table(&cells, &record.varying(), &[]) } else { String::new() };
+    page(vec![paragraphs(heading), listed, paragraphs(problems(record)), notes(record), wrap(&sum)])
+}
+
+/// One line for each figure whose whole interval is worse than the margin.
+pub fn regressions(both: &Record, margin: f64) -> Vec<String> {
+    let varying = both.varying();
+    let line = |found: &Comparison| {
+        let shared = findings::bracketed(&findings::subject(both, &varying, found).1);
+        format!(
+            "A regression: {shared}{} changed by {}",
+            findings::name(found),
+            findings::relative(found.ratio)
+        )
+    };
+    both.comparisons.iter().filter(|found| found.is_regression(margin)).map(line).collect()
 }
 
 /// One line for each different error, with the cells that it befell.

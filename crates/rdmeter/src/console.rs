@@ -19,6 +19,6 @@ pub fn remark(text: &str) {
 /// A line on a terminal that the next one replaces. An empty one clears it.
 pub fn status(text: &str) {
     if io::stderr().is_terminal() {
-        let _ = write!(io::stderr(), "\r{text:<40}\r");
+        let _ = write!(io::stderr(), "\r{text:<72}\r");
     }
 }

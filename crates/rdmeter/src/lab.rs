@@ -94,7 +94,7 @@ fn boot(topology: Topology, options: Options) -> Result<u8, Failure> {
     };
     if topology.hosts > 1 {
         let token = Token::from_environment().map_or_else(Token::generate, Ok)?;
-        config.companion = vec!["rdmeter".into(), "serve".into()];
+        config.companion = vec!["rdmeter".into(), "serve".into(), "--allow-tuning".into()];
         config.environment = vec![(TOKEN_VARIABLE.into(), token.reveal().into())];
     }
     Ok(Lab::boot(&config, &console::remark)?.attach(Request::new(options.command))?)

@@ -1,15 +1,20 @@
 //! The command line: parse, call, and choose the exit code.
 
 mod console;
+mod diff;
 mod lab;
 mod measure;
+mod plan_file;
+mod progress;
+mod read;
 mod save;
 mod serve;
 mod settings;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use rdmeter_engine::control::WorkerCommand;
 use rdmeter_record::{Goal, Test};
 
@@ -17,7 +22,7 @@ use settings::SettingArgs;
 
 /// A stopwatch for RDMA: how long an operation takes, and what waiting for it costs.
 #[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = EXIT_CODES)]
+#[command(version, max_term_width = 100, after_help = EXIT_CODES, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -57,11 +62,16 @@ enum Command {
     },
     /// Be the far end. The client sends the settings
     Serve(serve::Options),
+    /// Compare two saved records, from before and after a change
+    Diff(diff::Options),
     /// Run a command in a throw-away guest that has Soft-RoCE
     #[command(after_help = lab::HELP)]
     Lab(lab::Options),
     #[command(hide = true)]
-    Worker,
+    Worker {
+        #[arg(long)]
+        allow_tuning: bool,
+    },
     #[command(hide = true)]
     LabGuest,
 }
@@ -84,8 +94,30 @@ type Outcome = Result<ExitCode, Failure>;
 /// This very program, even if its file has been replaced since it started.
 const THIS_PROGRAM: &str = "/proc/self/exe";
 
-fn worker_command() -> WorkerCommand {
-    WorkerCommand { program: THIS_PROGRAM.into(), arguments: vec!["worker".into()] }
+/// Call before any worker starts: it also puts back what an rdmeter that was killed left changed.
+fn worker_command(allow_tuning: bool) -> WorkerCommand {
+    for setting in rdmeter_engine::host::restore_abandoned() {
+        console::remark(&format!(
+            "rdmeter: put back {setting}, which an rdmeter that was killed had changed"
+        ));
+    }
+    let arguments = ["worker", "--allow-tuning"].into_iter().take(1 + usize::from(allow_tuning));
+    WorkerCommand { program: THIS_PROGRAM.into(), arguments: arguments.map(Into::into).collect() }
+}
+
+/// The command line, with the flags of its plan, if it names one, after the test's name.
+fn parse() -> Result<Cli, Failure> {
+    let mut command = Cli::command();
+    let mut matches = command.get_matches_mut();
+    if let Some((name, given)) = matches.subcommand()
+        && let (Ok(Some(plan)), Some(test)) =
+            (given.try_get_one::<PathBuf>("plan"), command.find_subcommand(name))
+    {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        words.splice(2..2, plan_file::flags(plan, test, given)?);
+        matches = command.get_matches_from(words);
+    }
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
 }
 
 fn run(command: Command) -> Outcome {
@@ -101,14 +133,15 @@ fn run(command: Command) -> Outcome {
         }
         Command::Serve(options) => return serve::run(&options),
         Command::Lab(options) => return lab::run(options),
-        Command::Worker => rdmeter_engine::control::work()?,
+        Command::Diff(options) => return diff::run(&options),
+        Command::Worker { allow_tuning } => rdmeter_engine::control::work(allow_tuning)?,
         Command::LabGuest => rdmeter_lab::guest::main()?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
-    run(Cli::parse().command).unwrap_or_else(|failure| {
+    parse().and_then(|cli| run(cli.command)).unwrap_or_else(|failure| {
         let (code, message) = match failure {
             Failure::Run(message) => (1, message),
             Failure::Usage(message) => (2, message),

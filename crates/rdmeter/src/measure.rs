@@ -9,13 +9,13 @@ use std::time::{Duration, SystemTime};
 
 use rdmeter_engine::control::{Experiment, Peer, Token};
 use rdmeter_record::{
-    Cell, Goal, Limit, Lists, Plan, Record, SETTINGS, Schedule, Slo, Test, Transport, Warning,
-    units,
+    Cell, Goal, Irq, Job, Limit, Lists, Percent, Plan, Record, SETTINGS, Schedule, Slo, Test,
+    Transport, Warning, units,
 };
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::save::Destination;
-use crate::{Failure, Outcome, console};
+use crate::{Failure, Outcome, console, progress};
 
 /// A search runs a dozen rates, so it has fewer rounds.
 const SEARCH_ROUNDS: u32 = 3;
@@ -84,6 +84,18 @@ pub struct Options {
     /// Fill and check every payload. It slows the run
     #[arg(long)]
     verify: bool,
+    /// A change within this is called the same
+    #[arg(long, value_name = "PERCENT", default_value = "5%")]
+    margin: Percent,
+    /// Take settings and options from a TOML file. A flag overrules its key there
+    #[arg(long, value_name = "FILE")]
+    plan: Option<PathBuf>,
+    /// List the cells and the time that they should take, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Let --irq change this machine's settings. They are put back after each run
+    #[arg(long)]
+    allow_tuning: bool,
     /// Exit with 3 unless every cell meets this goal, such as 'latency_ns.p99<20us'. It names a
     /// field of the record, and may be repeated
     #[arg(long, value_name = "GOAL")]
@@ -133,18 +145,30 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     }
     if search.is_some() {
         plan.rounds = options.rounds.unwrap_or(SEARCH_ROUNDS);
+        plan.pairs.clear();
     }
     notes.extend(plan.unused(&lists));
+    if options.dry_run {
+        return dry_run(&plan, notes, options.json);
+    }
+    let steers = |irqs: &[Irq]| irqs.iter().any(|&irq| irq != Irq::Any);
+    if !options.allow_tuning
+        && (steers(&lists.irq) || steers(&lists.peer_irq) && options.peer.is_none())
+    {
+        let reason =
+            "steering interrupts changes machine-wide settings for each run: add --allow-tuning";
+        return Err(Failure::Usage(reason.into()));
+    }
     let destination = options.output.as_deref().map(Destination::check).transpose()?;
 
     let experiment = Experiment::new(
         &plan,
-        crate::worker_command(),
+        crate::worker_command(options.allow_tuning),
         options.peer.as_ref(),
         Token::from_environment().as_ref(),
     )?;
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
     let (started, mut variant_of) = (SystemTime::now(), Vec::from_iter(0..plan.cells.len()));
@@ -154,7 +178,9 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
         variant_of.extend(variants);
         cells
     };
-    let progress = |done, planned| console::status(&format!("run {} of {planned}", done + 1));
+    let progress = |done, planned| {
+        console::status(&progress::bar(done, planned, started.elapsed().unwrap_or_default()))
+    };
     let mut record = experiment.run(&interrupted, progress, more);
     record.slo = slo.map(|goal| Slo::of(&goal, &record.cells));
     console::status("");
@@ -186,15 +212,36 @@ fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failure> {
     plan.schedule = limit.map_or(plan.schedule, |limit| Schedule::new(test, limit));
     plan.schedule.warmup = options.warmup.unwrap_or(plan.schedule.warmup);
     plan.rounds = options.rounds.unwrap_or(plan.rounds);
+    plan.margin = options.margin.share();
     plan.timeout = options.timeout.unwrap_or(plan.timeout);
     Ok(plan)
+}
+
+fn dry_run(plan: &Plan, warnings: Vec<Warning>, as_json: bool) -> Outcome {
+    let mut record = Record { warnings, ..Record::new(plan) };
+    for cell in &mut record.cells {
+        cell.error = Job::new(&cell.settings).err().map(|reason| reason.to_string());
+        cell.skipped = cell.error.is_some();
+    }
+    console::print(&match as_json {
+        true => serde_json::to_string(&record)? + "\n",
+        false => rdmeter_report::dry_run(&record, plan.duration()),
+    })?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Why shm must stand in for a device. It never does once anything points at RDMA or at a peer.
 fn no_device_for(lists: &Lists, options: &Options) -> Option<String> {
     let names_verbs =
         SETTINGS.iter().any(|setting| setting.needs_verbs() && setting.listed(lists) > 0);
-    let free_to_choose = options.peer.is_none() && lists.transport.is_empty() && !names_verbs;
+    // The worker may then find a library that this process does not.
+    let names_library = lists
+        .env
+        .iter()
+        .flat_map(|variables| variables.0.keys())
+        .any(|name| name.starts_with("LD_"));
+    let free_to_choose =
+        options.peer.is_none() && lists.transport.is_empty() && !names_verbs && !names_library;
     free_to_choose.then(rdmeter_engine::transport::verbs::missing_device)?
 }
 

@@ -1,6 +1,8 @@
 //! `serve`: the far end.
 
 use rdmeter_engine::control::{DEFAULT_PORT, Peer, Server, TOKEN_VARIABLE, Token};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::{Outcome, console};
 
@@ -15,13 +17,27 @@ pub struct Options {
     /// Ask for no token, so that anyone who can connect may use this machine's CPUs and memory
     #[arg(long)]
     no_auth: bool,
+    /// Let clients steer this machine's interrupts with --peer-irq. They are put back after each run
+    #[arg(long)]
+    allow_tuning: bool,
 }
 
 pub fn run(options: &Options) -> Outcome {
     let given = Token::from_environment();
     let made = (given.is_none() && !options.no_auth).then(Token::generate).transpose()?;
     let token = given.or(made.clone()).filter(|_| !options.no_auth);
-    let server = Server::bind(options.listen.as_ref(), token, crate::worker_command())?;
+    let server =
+        Server::bind(options.listen.as_ref(), token, crate::worker_command(options.allow_tuning))?;
+    if options.allow_tuning {
+        // Its workers die with it, too suddenly to put anything back themselves.
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
+        std::thread::spawn(move || {
+            for signal in &mut signals {
+                rdmeter_engine::host::restore_own();
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        });
+    }
 
     let address = server.address()?;
     let name = || {

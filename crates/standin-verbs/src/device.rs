@@ -99,6 +99,7 @@ unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_contex
         // All ones says that a `verbs_context` lies around the public one.
         public.abi_compat = usize::MAX as _;
         if *STRICT {
+            crate::thread_domain::install(&mut extended);
             strict::install(&mut extended)
         } else {
             null::install(&mut public.ops)

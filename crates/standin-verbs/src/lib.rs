@@ -15,6 +15,7 @@ mod null;
 mod objects;
 mod queue_pair;
 mod strict;
+mod thread_domain;
 
 use std::ffi::c_int;
 

@@ -70,7 +70,7 @@ impl Channel {
 }
 
 /// Frees an object that was made as a `T`, once `forget` has let go of it.
-unsafe fn destroy<T>(
+pub unsafe fn destroy<T>(
     call: &str,
     object: *mut T,
     forget: impl FnOnce(&mut Model) -> Outcome<()>,
@@ -93,6 +93,7 @@ extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
+    crate::thread_domain::forget(pd);
     destroy("ibv_dealloc_pd", pd, |_| Ok(()))
 }
 

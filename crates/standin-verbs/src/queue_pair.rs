@@ -75,7 +75,7 @@ unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr)
         let pair = Pair {
             kind: qp_type,
             port: Context::of(context).address,
-            domain: pd as Id,
+            domain: crate::thread_domain::protection_of(pd),
             send_cq: send_cq as Id,
             receive_cq: recv_cq as Id,
             receive_queue: if srq.is_null() { qp as Id } else { srq as Id },

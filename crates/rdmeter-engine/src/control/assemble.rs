@@ -56,7 +56,9 @@ pub fn assemble(
         ));
     }
 
-    let sent_per_s = rate(&sent);
+    let overlapped = overlaps(&reports.local) && overlaps(&reports.peer);
+    let sent_per_s = rate(&sent).filter(|_| overlapped);
+    let mut received = Vec::new();
     let (mut counted, mut directions) = (sent.clone(), 1.0);
     let ops_per_s = match job.workload {
         Workload::Latency(_) => {
@@ -71,7 +73,11 @@ pub fn assemble(
             directions = if stream.bidirectional { 2.0 } else { 1.0 };
             // Only a reliable queue pair's completion says that the data has arrived.
             if job.is_lossy() || job.is_socket() {
-                counted = tallies().filter_map(|tally| tally.incoming.as_ref()).collect();
+                let sending_ns =
+                    sent.iter().map(|timed| timed.elapsed_ns).min().filter(|_| job.is_lossy());
+                let arrivals = tallies().filter_map(|tally| tally.incoming.clone());
+                received.extend(arrivals.map(|timed| with_silence(timed, sending_ns.unwrap_or(0))));
+                counted = received.iter().collect();
             }
             // A receiver that works off a backlog sees more in its window than was sent in it.
             let delivered = rate(&counted).filter(|_| counted.len() == sent.len());
@@ -90,6 +96,11 @@ pub fn assemble(
 
     let mut cpu = reports.map(|report| cpu(report, ops_per_s.or(sent_per_s), bytes_per_s));
     let mut counters = reports.map(|report| report.counters.clone());
+    if !overlapped {
+        for end in [&mut cpu.local, &mut cpu.peer] {
+            (end.process_pct, end.user_pct, end.system_pct) = (None, None, None);
+        }
+    }
     if shared.machine {
         (cpu.peer.host_busy_ns, cpu.peer.host_irq_ns, cpu.peer.host_window_ns) = (None, None, None);
     }
@@ -119,6 +130,7 @@ pub fn assemble(
         verified: job.verify.then(|| total(|tally| tally.verified)),
         sleeps_per_op: cpu.local.sleeps_per_op,
         cpu: cpu.map(|cpu| cpu.clone().with_host_shares()),
+        placement: reports.map(|report| report.placement.clone()),
         error_counters: counters.map(|all| all.as_ref().map(errors_among)),
         counters,
     };
@@ -133,6 +145,27 @@ pub fn assemble(
         series,
         ..Run::default()
     })
+}
+
+/// Whether an end's threads were timed at the same time, for most of the shortest one's window.
+/// Short runs on a crowded CPU can take turns instead, and then their rates do not add up.
+fn overlaps(report: &Report) -> bool {
+    let windows = || report.threads.iter().filter_map(|tally| tally.outgoing.as_ref());
+    let all_started = windows().map(|timed| timed.start_ns).max().unwrap_or(0);
+    let first_end =
+        windows().map(|timed| timed.start_ns.saturating_add(timed.elapsed_ns)).min().unwrap_or(0);
+    first_end.saturating_sub(all_started)
+        >= windows().map(|timed| timed.elapsed_ns).min().unwrap_or(0) / 10 * 8
+}
+
+/// A receiver's window ends at its last arrival. If the sender went on, the rest was silence.
+fn with_silence(timed: Timed, sending_ns: u64) -> Timed {
+    let silence = sending_ns.saturating_sub(timed.elapsed_ns);
+    Timed {
+        elapsed_ns: timed.elapsed_ns + silence,
+        longest_gap_ns: timed.longest_gap_ns.max(Some(silence)),
+        ..timed
+    }
 }
 
 /// Each thread was timed while all the others ran, so their rates add up.

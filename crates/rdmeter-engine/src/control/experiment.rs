@@ -56,6 +56,12 @@ impl<'a> Experiment<'a> {
         let (mut stage, mut halted) = (self.plan.clone(), None);
         record.cells.clear();
         while !stage.cells.is_empty() && halted.is_none() {
+            let caches =
+                self.machines.named().map(|(_, machine)| machine.host.cache_bytes.last().copied());
+            stage
+                .cells
+                .iter_mut()
+                .for_each(|cell| cell.outgrow_cache(caches[0].max(caches[1]).unwrap_or(0)));
             halted = self.run_stage(&stage, &mut record.cells, interrupted, &mut progress).err();
             stage.cells = more(&record.cells);
         }
@@ -69,8 +75,9 @@ impl<'a> Experiment<'a> {
         if halted.is_none() {
             self.measure_idle(&record);
         }
+        let plan = self.plan;
         self.describe_hosts(&mut record);
-        record.summarise();
+        record.summarise(plan);
         record
     }
 
@@ -140,7 +147,7 @@ impl<'a> Experiment<'a> {
     ) -> Result<Run> {
         let (job, secret, one_machine) = (Job::new(settings)?, random()?, self.one_machine());
         let assignment = |role, known_port: &Option<_>| Assignment {
-            settings: settings.clone(),
+            settings: Settings { env: None, ..settings.clone() },
             schedule: self.plan.schedule,
             seed: self.plan.seed.wrapping_add(round.into()),
             role,
@@ -154,10 +161,10 @@ impl<'a> Experiment<'a> {
             local: assignment(Role::Local, &cell.ports.local),
             peer: assignment(Role::Peer, &cell.ports.peer),
         };
-        let local = End::Own(Worker::spawn(&self.worker, settings)?);
+        let local = End::Own(Worker::spawn(&self.worker, settings, Role::Local)?);
         let peer = match &mut self.session {
             Some(session) => End::Served(session),
-            None => End::Own(Worker::spawn(&self.worker, settings)?),
+            None => End::Own(Worker::spawn(&self.worker, settings, Role::Peer)?),
         };
         let mut conductor = Conductor::new(local, peer, self.plan.timeout, interrupted);
         let outcome = conductor.conduct(assignments);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdmeter_record::{Clock, Counters, Port, Schedule, Settings};
+use rdmeter_record::{Clock, Counters, Placement, Port, Schedule, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -23,6 +23,8 @@ pub enum Order {
     /// With the other end's address.
     Connect(Value),
     Start,
+    /// Both ends have started. Only streams that run side by side need to know.
+    Go,
     /// Both ends have their measurement.
     Stop,
     /// With what each of the other end's threads sent.
@@ -74,6 +76,7 @@ pub struct Report {
     pub load: Option<Load>,
     pub counters: Option<Counters>,
     pub clock: Clock,
+    pub placement: Placement,
 }
 
 /// How often to show life, so that `timeout` is not overrun by much and a short run is never disturbed.

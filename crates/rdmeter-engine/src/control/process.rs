@@ -14,6 +14,7 @@ use super::TOKEN_VARIABLE;
 use super::wire::{LONGEST_LINE, Wire};
 use crate::Result;
 use crate::error::Context;
+use crate::transport::Role;
 use crate::transport::verbs::blueflame_environment;
 
 /// How long a worker gets to tear down its queues, and then to die when it is killed.
@@ -35,13 +36,16 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Starts one with the environment that `settings` need.
-    pub fn spawn(command: &WorkerCommand, settings: &Settings) -> Result<Self> {
+    /// Starts one with the environment that `settings` need. `--env` is for the local end alone.
+    pub fn spawn(command: &WorkerCommand, settings: &Settings, role: Role) -> Result<Self> {
+        let asked =
+            settings.env.iter().filter(|_| role == Role::Local).flat_map(|variables| &variables.0);
         let (ours, theirs) = UnixStream::pair().context("cannot start a worker")?;
         let child = Command::new(&command.program)
             .arg0("rdmeter")
             .args(&command.arguments)
             .env_remove(TOKEN_VARIABLE)
+            .envs(asked)
             .envs(blueflame_environment(settings.blueflame).iter().copied())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
@@ -65,6 +69,16 @@ impl Worker {
         }
     }
 
+    fn kill(&mut self) {
+        let _ = self.child.as_mut().map(Child::kill);
+        // One that is stuck in a driver cannot die yet, and must not hold up the rest.
+        if self.await_exit().is_none()
+            && let Some(mut child) = self.child.take()
+        {
+            std::thread::spawn(move || child.wait());
+        }
+    }
+
     fn await_exit(&mut self) -> Option<ExitStatus> {
         let (child, deadline) = (self.child.as_mut()?, Instant::now() + GRACE);
         // Its socket closes as it exits.
@@ -83,15 +97,9 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.dismiss();
-        if self.await_exit().is_some() {
-            return;
+        if self.await_exit().is_none() {
+            self.kill();
         }
-        let _ = self.child.as_mut().map(Child::kill);
-        // One that is stuck in a driver cannot die yet, and must not hold up the rest.
-        if self.await_exit().is_none()
-            && let Some(mut child) = self.child.take()
-        {
-            std::thread::spawn(move || child.wait());
-        }
+        crate::host::restore_abandoned();
     }
 }

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Ends, Port, units};
+use rdmeter_record::{Ends, Job, Port, units};
 
 use super::end::End;
 use super::message::{Assignment, Order, Reply, Report, heartbeat};
@@ -52,6 +52,7 @@ impl<'a> Conductor<'a> {
     }
 
     fn steps(&mut self, Ends { local, mut peer }: Ends<Assignment>) -> Result<Ends<Report>> {
+        let is_side_by_side = Job::new(&local.settings)?.has_streams_side_by_side();
         self.send(Role::Local, Order::Prepare(Box::new(local)))?;
         let [local] =
             self.gather([Role::Local], "preparing", pick!(Reply::Prepared(address) => address))?;
@@ -72,6 +73,9 @@ impl<'a> Conductor<'a> {
         for role in [Role::Peer, Role::Local] {
             self.send(role, Order::Start)?;
             self.gather([role], "starting", pick!(Reply::Started => ()))?;
+        }
+        if is_side_by_side {
+            BOTH.into_iter().try_for_each(|role| self.send(role, Order::Go))?;
         }
         self.gather(BOTH, "measuring", pick!(Reply::Measured => ()))?;
 

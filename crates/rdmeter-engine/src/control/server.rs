@@ -184,12 +184,12 @@ impl Server {
             Order::Prepare(assignment) => {
                 // As the local end it would call out, to wherever the client said.
                 (assignment.role, assignment.route) = (Role::Peer, Some(route));
-                match Worker::spawn(&self.worker, &assignment.settings) {
+                match Worker::spawn(&self.worker, &assignment.settings, Role::Peer) {
                     Ok(started) => *worker = Some(started),
                     Err(error) => return Some(Reply::Failed(error)),
                 }
             }
-            Order::Connect(_) | Order::Start | Order::Stop | Order::Expect(_) => {}
+            Order::Connect(_) | Order::Start | Order::Go | Order::Stop | Order::Expect(_) => {}
         }
         // A worker that has died is reported when its socket is next read.
         let _ = worker.as_ref()?.wire.send(&order);

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Fabric, Job};
+use rdmeter_record::{Fabric, Irq, Job, Placement, Port};
 use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
 };
@@ -14,15 +15,17 @@ use rustix::process::{
 use super::message::{Assignment, Order, Reply, Report, heartbeat};
 use super::wire::{LONGEST_LINE, Wire};
 use crate::Result;
-use crate::error::{Context, failed};
+use crate::error::{Context, failed, unsupported};
 use crate::host::counters::CounterMeter;
 use crate::host::cpu::LoadMeter;
+use crate::host::steering::{Carrier, Steering};
+use crate::host::topology::Root;
 use crate::host::{Clock, placement};
 use crate::transport::{
-    Connected, Queues, Setup, Transport,
+    Connected, Queues, Role, Route, Setup, Transport,
     shm::Shm,
     socket::{Rsocket, Tcp, Udp},
-    verbs::Verbs,
+    verbs::{Interface, Verbs},
 };
 use crate::workload::{Controls, Milestone, Part, Tally};
 
@@ -42,7 +45,8 @@ struct Supervisor {
 }
 
 /// Does one end of one run, on the orders that come over the socket that is standard input.
-pub fn work() -> Result<()> {
+/// It changes machine-wide settings only if it `may_tune`.
+pub fn work(may_tune: bool) -> Result<()> {
     // The socket's closing ends a healthy worker. This ends one that is stuck or stopped.
     set_parent_process_death_signal(Some(Signal::KILL)).context("prctl failed")?;
     for resource in [Resource::Memlock, Resource::Nofile] {
@@ -63,7 +67,7 @@ pub fn work() -> Result<()> {
     // While the other end prepares.
     let clock = Clock::calibrated();
     let supervisor = Supervisor { wire: socket()?, events, sender };
-    if let Err(error) = supervisor.follow_orders(clock) {
+    if let Err(error) = supervisor.follow_orders(clock, may_tune) {
         // Staying until dismissed keeps the other end from failing too, with a lesser reason.
         if supervisor.wire.send(&Reply::Failed(error)).is_ok() {
             supervisor.await_dismissal();
@@ -73,10 +77,17 @@ pub fn work() -> Result<()> {
 }
 
 impl Supervisor {
-    fn follow_orders(&self, clock: Clock) -> Result<()> {
+    fn follow_orders(&self, clock: Clock, may_tune: bool) -> Result<()> {
         let Order::Prepare(assignment) = self.next_order()? else { return Err(out_of_turn()) };
         let job = Job::new(&assignment.settings)?;
-        placement::pin(assignment.role.side(&job).cpu)?;
+        let side = assignment.role.side(&job);
+        if side.irq != Irq::Any && !may_tune {
+            return Err(unsupported!(
+                "steering changes machine-wide settings: start rdmeter there with --allow-tuning"
+            ));
+        }
+        placement::pin(side.cpu)?;
+        side.numa_node.map_or(Ok(()), placement::bind_memory)?;
         match job.fabric {
             Fabric::Verbs(_) => self.run::<Verbs>(*assignment, job, clock),
             Fabric::Shm => self.run::<Shm>(*assignment, job, clock),
@@ -106,6 +117,8 @@ impl Supervisor {
         let part =
             |(thread, queues)| Part::new(&job, role, schedule, thread, clock, queues).seeded(seed);
         let parts: Vec<Part> = (0..).zip(&queues).map(part).collect();
+        let (carrier, side) = (carrier(&job, role, route, port.as_ref()), role.side(&job));
+        let steered = Steering::start(Root::real(), &carrier, side.irq, side.cpu)?;
         let (port, folder) = port.unzip();
         let counters = folder.map(CounterMeter::start);
         let described_clock = clock.describe();
@@ -115,17 +128,24 @@ impl Supervisor {
         let load = LoadMeter::start();
         let threads = parts.into_iter().zip(queues).enumerate();
         let threads = threads.map(|(index, (part, queues))| self.spawn(index, part, queues));
-        let (steering, threads): (Vec<_>, Vec<_>) =
+        let (reins, threads): (Vec<_>, Vec<_>) =
             threads.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         self.reply(Reply::Started)?;
-        let mut report =
-            Report { threads: Vec::new(), load: None, counters: None, clock: described_clock };
-        if let Err(error) = self.supervise(&steering, heartbeat(timeout), load, &mut report) {
+        let mut report = Report {
+            threads: Vec::new(),
+            load: None,
+            counters: None,
+            clock: described_clock,
+            placement: Placement::default(),
+        };
+        if let Err(error) = self.supervise(&reins, heartbeat(timeout), load, &mut report) {
             // Their queues must stay, or the other end could fail first, with a lesser reason.
             std::mem::forget(threads);
             return Err(error);
         }
         report.counters = counters.and_then(CounterMeter::stop);
+        report.placement =
+            steered.finish(&report.threads.iter().map(|tally| tally.ran_on).collect::<Vec<_>>());
         self.reply(Reply::Report(Box::new(report)))?;
 
         // The other end may still be sending acknowledgements, so the queues stay until then.
@@ -139,28 +159,34 @@ impl Supervisor {
         index: usize,
         mut part: Part,
         mut queues: Q,
-    ) -> Result<(Steering, std::thread::JoinHandle<Q>)> {
-        let (steering, events) = (part.controls()?, self.sender.clone());
+    ) -> Result<(Reins, std::thread::JoinHandle<Q>)> {
+        let (reins, events) = (part.controls()?, self.sender.clone());
         let thread = std::thread::Builder::new().name("measure".into()).spawn(move || {
             let tell = |milestone| drop(events.send(Event::Milestone(index, milestone)));
-            let run = std::panic::AssertUnwindSafe(|| part.run(&mut queues, tell));
+            let run = std::panic::AssertUnwindSafe(|| {
+                let before = placement::migrations();
+                let tally = part.run(&mut queues, tell)?;
+                let moved =
+                    placement::migrations().zip(before).map(|(after, before)| after - before);
+                Ok(Tally { ran_on: (rustix::thread::sched_getcpu() as u32, moved), ..tally })
+            });
             let outcome = std::panic::catch_unwind(run)
                 .unwrap_or_else(|_| Err(io::Error::other("a measuring thread panicked")));
             let _ = events.send(Event::Finished(index, outcome.map(Box::new)));
             queues
         });
-        Ok((steering, thread.context("cannot start a thread")?))
+        Ok((reins, thread.context("cannot start a thread")?))
     }
 
     /// Passes on what every thread has reached, until all have finished.
     fn supervise(
         &self,
-        steering: &[Steering],
+        reins: &[Reins],
         heartbeat: Duration,
         load: LoadMeter,
         report: &mut Report,
     ) -> Result<()> {
-        let threads = steering.len();
+        let threads = reins.len();
         let (mut measured, mut sent, mut tallies) = (0, vec![None; threads], vec![None; threads]);
         let (mut load, mut progress, mut expecting) = (Some(load), 0, false);
         while !expecting || tallies.iter().any(Option::is_none) {
@@ -171,9 +197,10 @@ impl Supervisor {
                         self.reply(Reply::Measured)?;
                     }
                 }
+                Ok(Event::Order(Order::Go)) => reins.iter().for_each(|(controls, _)| controls.go()),
                 Ok(Event::Order(Order::Stop)) => {
                     report.load = load.take().and_then(LoadMeter::stop);
-                    for (controls, waker) in steering {
+                    for (controls, waker) in reins {
                         controls.stop();
                         waker.wake();
                     }
@@ -186,14 +213,14 @@ impl Supervisor {
                         counts = vec![counts.into_iter().fold(0, u64::saturating_add)];
                     }
                     counts.resize(threads, 0);
-                    for ((controls, waker), count) in steering.iter().zip(counts) {
+                    for ((controls, waker), count) in reins.iter().zip(counts) {
                         controls.expect(count);
                         waker.wake();
                     }
                 }
                 Ok(Event::Finished(index, tally)) => tallies[index] = Some(*tally?),
                 Err(RecvTimeoutError::Timeout) => {
-                    let now = steering
+                    let now = reins
                         .iter()
                         .fold(0u64, |sum, (controls, _)| sum.wrapping_add(controls.progress()));
                     if std::mem::replace(&mut progress, now) != now {
@@ -238,7 +265,28 @@ impl Supervisor {
     }
 }
 
-type Steering = (Arc<Controls>, cqwait::Waker);
+type Reins = (Arc<Controls>, cqwait::Waker);
+
+fn carrier(job: &Job, role: Role, route: Option<Route>, port: Option<&(Port, PathBuf)>) -> Carrier {
+    match (&job.fabric, port) {
+        (Fabric::Shm, _) => Carrier::Nothing,
+        (_, Some((port, _))) if port.software => {
+            port.interface.clone().map_or(Carrier::Nothing, Carrier::Software)
+        }
+        (fabric, Some((_, folder))) => {
+            // librdmacm chooses its own vectors.
+            let vectors =
+                if matches!(fabric, Fabric::Rsocket) { u32::MAX } else { role.threads(job) };
+            Carrier::Adapter(folder.join("../.."), vectors)
+        }
+        (_, None) => {
+            let routed = route.and_then(|route| {
+                Interface::all().into_iter().find(|interface| interface.has(route.here))
+            });
+            Carrier::Interface(routed.map_or("lo".into(), |interface| interface.name))
+        }
+    }
+}
 
 fn out_of_turn() -> crate::Error {
     failed!("the controller gave an order out of turn")

@@ -7,6 +7,7 @@ use rdmeter_record::{Host, Virtualisation};
 use serde::{Deserialize, Serialize};
 
 use super::read_line;
+use super::topology::Root;
 
 /// A machine's description, and what tells it from another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,6 +66,7 @@ fn processors(root: &Path) -> Host {
         cpu: values("model name").next().map(String::from).or_else(arm_model),
         cpus: Some(values("processor").count() as u32).filter(|&count| count > 0),
         governor: governors.into_iter().reduce(|all, next| format!("{all},{next}")),
+        cache_bytes: Root(root.into()).cache_bytes(),
         idle_driver: read_line(cpu.join("cpuidle/current_driver")),
         ..Host::default()
     }

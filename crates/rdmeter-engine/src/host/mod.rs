@@ -5,10 +5,14 @@ pub(crate) mod counters;
 pub(crate) mod cpu;
 pub(crate) mod machine;
 pub(crate) mod placement;
+pub(crate) mod steering;
+pub(crate) mod topology;
+mod tuning;
 
 use std::path::Path;
 
 pub use clock::Clock;
+pub use tuning::{restore_abandoned, restore_own};
 
 /// A one-line file of sysfs or procfs, if it is there and says something.
 pub(crate) fn read_line(path: impl AsRef<Path>) -> Option<String> {

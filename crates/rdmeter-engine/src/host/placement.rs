@@ -27,3 +27,31 @@ pub fn pin(cpus: CpuSet) -> Result<()> {
         }
     }
 }
+
+/// Has this thread, and those that it starts, take all new memory from one NUMA node.
+pub fn bind_memory(node: u32) -> Result<()> {
+    const BITS: usize = libc::c_ulong::BITS as usize;
+    let mut mask: [libc::c_ulong; 1024 / BITS] = [0; 1024 / BITS];
+    mask[node as usize / BITS] = 1 << (node as usize % BITS);
+    // SAFETY: the kernel reads one bit fewer than it is told, which is the whole mask.
+    if unsafe {
+        libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), 1024usize + 1)
+    } == 0
+    {
+        return Ok(());
+    }
+    let (cause, nodes) =
+        (std::io::Error::last_os_error(), super::read_line("/sys/devices/system/node/has_memory"));
+    let remedy = nodes.map_or("this kernel has no NUMA nodes".into(), |nodes| {
+        format!("the nodes with memory are {nodes}")
+    });
+    Err(unsupported!("cannot take memory from NUMA node {node}: {cause}; {remedy}"))
+}
+
+/// How often this thread has been moved to another CPU, if the kernel tells.
+pub fn migrations() -> Option<u64> {
+    let all = super::read_line("/proc/thread-self/sched")?;
+    all.lines().find_map(|line| {
+        line.strip_prefix("se.nr_migrations")?.split(':').nth(1)?.trim().parse().ok()
+    })
+}

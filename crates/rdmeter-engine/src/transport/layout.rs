@@ -1,7 +1,9 @@
 //! What each end of a job sends and receives, and so the shape of its queues and buffers.
 
-use rdmeter_record::{Fabric, Job, Measure, Op, Rpc, Side, Stream, Workload};
+use rdmeter_record::{Fabric, Job, Measure, Op, Pages, Registration, Rpc, Side, Stream, Workload};
 use serde::{Deserialize, Serialize};
+
+use super::memory::CACHE_LINE;
 
 /// The size of an answer that is no echo: a time, and a stamp in the last byte.
 const NOTE_SIZE: u32 = 16;
@@ -10,7 +12,7 @@ const NOTE_SIZE: u32 = 16;
 const ANSWERED_SIGNAL_EVERY: u32 = 128;
 /// Receives kept posted where only one message is in flight.
 const ANSWERED_RECEIVES: u32 = 8;
-/// Receives kept posted over all of a thread's queues, at most.
+/// Receives kept posted over all of a thread's queues, unless their depth needs more.
 const MOST_RECEIVES: u32 = 16_384;
 /// Payload that a verifying receiver holds unchecked, over all of a thread's queues.
 const MOST_UNCHECKED_BYTES: u32 = 32 << 20;
@@ -94,6 +96,12 @@ pub struct Layout {
     pub stamped: bool,
     /// Whether messages can vanish.
     pub lossy: bool,
+    /// Whether its slots are a pool that is larger than the cache.
+    pub is_cold: bool,
+    /// The pages that they are in.
+    pub pages: Pages,
+    /// Whether each message that it posts is registered anew.
+    pub registers_each: bool,
 }
 
 impl Layout {
@@ -116,11 +124,36 @@ impl Layout {
                 ((rpc.qps * threads) as usize, stamped, request, Some(response))
             }
         };
+        let pooled = |flow: Flow| {
+            let Some(pool) = job.pool else { return flow };
+            // Both flows get as many slots, so a small answer adds little.
+            let each =
+                (job.size as usize).next_multiple_of(CACHE_LINE) * queues * job.threads() as usize;
+            let slots = |least: u32| {
+                ((pool as usize).div_ceil(each) as u32).max(least).max(2).next_power_of_two()
+            };
+            Flow {
+                source_slots: slots(flow.source_slots),
+                target_slots: slots(flow.target_slots),
+                ..flow
+            }
+        };
+        let (forward, back) = (pooled(forward), back.map(pooled));
         let (outgoing, incoming) = match role {
             Role::Local => (Some(forward), back),
             Role::Peer => (back, Some(forward)),
         };
-        Self { queues, outgoing, incoming, verify: job.verify, stamped, lossy: job.is_lossy() }
+        Self {
+            queues,
+            outgoing,
+            incoming,
+            verify: job.verify,
+            stamped,
+            lossy: job.is_lossy(),
+            is_cold: job.pool.is_some(),
+            pages: job.pages,
+            registers_each: matches!(&job.fabric, Fabric::Verbs(verbs) if verbs.mr == Registration::Each),
+        }
     }
 
     /// Whether the device does all of this end's work.
@@ -132,6 +165,7 @@ impl Layout {
     #[inline]
     pub fn requests_differ(&self) -> bool {
         self.verify
+            || self.registers_each
             || self
                 .outgoing
                 .is_some_and(|flow| flow.source_slots > 1 || flow.solicit_every.is_some())
@@ -203,7 +237,7 @@ fn stream_flow(job: &Job, stream: Stream) -> Flow {
     let Stream { depth, signal_every, batch, qps, .. } = stream;
     let mut flow = Flow { depth, signal_every, batch, ..simple_flow(job, job.verify) };
     if flow.announced {
-        flow.receives = (4 * depth).clamp(512, 4096).min(MOST_RECEIVES / qps).max(2);
+        flow.receives = (4 * depth).clamp(512, 4096).min(MOST_RECEIVES / qps).max(depth).max(2);
     }
     if job.verify {
         flow.source_slots = depth;

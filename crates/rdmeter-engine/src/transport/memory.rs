@@ -1,72 +1,20 @@
 //! Payload memory. A device or another process may change it at any time, so it is only ever
 //! copied through raw pointers, and never borrowed.
 
-use std::os::fd::BorrowedFd;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
 
-use rdmeter_record::{Op, units};
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rdmeter_record::Op;
 
 use super::Layout;
+use super::mapping::{Mapping, PAGE};
 use crate::Result;
-use crate::error::{Context, unsupported};
+use crate::error::unsupported;
 use crate::host::machine::available_memory;
 
-const CACHE_LINE: usize = 64;
-const PAGE: usize = 4096;
-
-/// Zeroed memory with every page present, so that no run pays for a first touch.
-#[derive(Debug)]
-pub(super) struct Mapping {
-    start: NonNull<u8>,
-    len: usize,
-}
-
-// SAFETY: it is plain memory, and is reached only through raw pointers and atomics.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
-
-impl Mapping {
-    /// Private memory, or the first `len` bytes of `file`, shared.
-    pub fn new(len: usize, file: Option<BorrowedFd<'_>>) -> Result<Arc<Self>> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choosing aliases nothing.
-        let start = unsafe {
-            match file {
-                Some(file) => mmap(
-                    ptr::null_mut(),
-                    len,
-                    access,
-                    MapFlags::SHARED | MapFlags::POPULATE,
-                    file,
-                    0,
-                ),
-                None => mmap_anonymous(
-                    ptr::null_mut(),
-                    len,
-                    access,
-                    MapFlags::PRIVATE | MapFlags::POPULATE,
-                ),
-            }
-        };
-        let step = || format!("cannot map {} of buffers", units::bytes(len as u64));
-        let start = NonNull::new(start.context(step())?.cast()).ok_or("null").context(step())?;
-        Ok(Arc::new(Self { start, len }))
-    }
-
-    pub fn start(&self) -> *mut u8 {
-        self.start.as_ptr()
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: every user of the mapping holds it by an `Arc`, so none is left.
-        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
-    }
-}
+pub(super) const CACHE_LINE: usize = 64;
+/// Odd, so that it visits every slot of a cold pool, in an order that no prefetcher follows.
+const SCATTER: u64 = 0x9e37_79b1;
 
 /// The shape of a [`Region`].
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +24,8 @@ struct Shape {
     queues: usize,
     /// Spare bytes before each payload.
     headroom: usize,
+    /// Whether it is a cold pool, whose slots are a power of two.
+    is_cold: bool,
 }
 
 impl Shape {
@@ -85,6 +35,7 @@ impl Shape {
             slots: slots as usize,
             queues: layout.queues,
             headroom,
+            is_cold: layout.is_cold,
         };
         let outbox = layout.outgoing.map(|flow| shape(flow.size, flow.source_slots, 0));
         // A datagram is received with its 40-byte routing header in front.
@@ -129,15 +80,20 @@ impl Region {
         self.mapping.start().wrapping_add(self.offset)
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.shape.len()
+    /// All of it, for a system call.
+    pub(super) fn bytes(&self) -> (*mut std::ffi::c_void, usize) {
+        (self.start().cast(), self.shape.len())
     }
 }
 
 #[inline]
 fn offset_in(shape: &Shape, queue: usize, message: u64) -> usize {
     assert!(queue < shape.queues);
-    let slot = if shape.slots == 1 { 0 } else { (message % shape.slots as u64) as usize };
+    let slot = match shape.slots {
+        1 => 0,
+        slots if shape.is_cold => message.wrapping_mul(SCATTER) as usize & (slots - 1),
+        slots => (message % slots as u64) as usize,
+    };
     (queue * shape.slots + slot) * shape.stride() + shape.headroom
 }
 
@@ -192,12 +148,14 @@ impl Buffers {
     pub(super) fn private(layout: &Layout, threads: u32) -> Result<Vec<Self>> {
         Self::check_room(Self::len(layout), threads)?;
         (0..threads)
-            .map(|_| Ok(Self::within(Mapping::new(Self::len(layout), None)?, 0, layout)))
+            .map(|_| {
+                Ok(Self::within(Mapping::private(Self::len(layout), layout.pages)?, 0, layout))
+            })
             .collect()
     }
 
     pub(super) fn within(mapping: Arc<Mapping>, offset: usize, layout: &Layout) -> Self {
-        assert!(offset + Self::len(layout) <= mapping.len);
+        assert!(offset + Self::len(layout) <= mapping.len());
         let [outbox, inbox] = Shape::of(layout);
         Self {
             inbox: Region { mapping: mapping.clone(), offset: offset + outbox.len(), shape: inbox },

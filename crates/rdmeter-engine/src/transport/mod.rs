@@ -2,6 +2,7 @@
 
 mod layout;
 mod ledger;
+mod mapping;
 mod memory;
 mod rendezvous;
 pub mod shm;

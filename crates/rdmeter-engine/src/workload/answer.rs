@@ -43,7 +43,7 @@ pub fn run(
             } else {
                 let stamp = if layout.stamped { inbox.next(queues, 0).stamp() } else { 0 };
                 inbox.check(queues, 0)?;
-                let answer = queues.outbox(0, 0);
+                let answer = queues.outbox(0, inbox.received);
                 match measure {
                     Measure::PingPong if layout.verify => payload::fill(answer, stamp),
                     Measure::Delivery => answer.set_word(seen),

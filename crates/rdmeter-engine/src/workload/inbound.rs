@@ -112,6 +112,13 @@ impl Follower {
         follower
     }
 
+    /// Whether arrivals now are progress. Once the window is over they only keep other threads
+    /// company, and counting them would hide a stall there.
+    #[inline]
+    pub fn is_progressing(&self, part: &Part) -> bool {
+        !matches!(self.phase, Phase::Closed { .. }) || part.controls.stopped()
+    }
+
     /// How long the warm-up has yet to run, if that is a matter of time.
     #[inline]
     pub fn warmup_left(&self, part: &Part) -> Option<Duration> {

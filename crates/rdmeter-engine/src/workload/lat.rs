@@ -75,7 +75,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
             samples: Samples::new()?,
             completions: Default::default(),
             posted_at: [None; 256],
-            patience: Patience::default(),
+            patience: Patience::new(part.layout.verify),
             sent: 0,
             answered: 0,
             fetches_verified: 0,

@@ -35,13 +35,14 @@ const FOREVER: Duration = Duration::MAX;
 #[repr(align(128))]
 pub struct Controls {
     progress: AtomicU64,
+    go: AtomicBool,
     stop: AtomicBool,
     expected: AtomicU64,
 }
 
 impl Default for Controls {
     fn default() -> Self {
-        Self { progress: 0.into(), stop: false.into(), expected: u64::MAX.into() }
+        Self { progress: 0.into(), go: false.into(), stop: false.into(), expected: u64::MAX.into() }
     }
 }
 
@@ -49,6 +50,11 @@ impl Controls {
     /// A number that changes as long as the loop gets anywhere.
     pub fn progress(&self) -> u64 {
         self.progress.load(Relaxed)
+    }
+
+    /// Tells a loop that every thread at both ends has started, so it can end its warm-up.
+    pub fn go(&self) {
+        self.go.store(true, Relaxed);
     }
 
     /// Tells a loop that every thread at both ends has its measurement, so it can stop sending.
@@ -65,6 +71,11 @@ impl Controls {
     #[inline]
     fn advance(&self) {
         self.progress.store(self.progress().wrapping_add(1), Relaxed);
+    }
+
+    #[inline]
+    fn may_go(&self) -> bool {
+        self.go.load(Relaxed)
     }
 
     #[inline]
@@ -92,6 +103,8 @@ pub enum Milestone {
 pub struct Timed {
     /// How many.
     pub operations: u64,
+    /// From when, by that end's clock.
+    pub start_ns: u64,
     /// In how long.
     pub elapsed_ns: u64,
     /// A stream's operations over time.
@@ -108,6 +121,8 @@ pub struct Tally {
     /// The messages that it received.
     pub incoming: Option<Timed>,
     pub(crate) usage: Option<Usage>,
+    /// The CPU on which it ended, and how often it was moved.
+    pub(crate) ran_on: (u32, Option<u64>),
     /// All the operations that it started, timed or not.
     pub sent: u64,
     /// All the messages that it received.

@@ -6,12 +6,17 @@ use std::time::Duration;
 const FIRST_NS: u64 = 1_000_000_000;
 const LEAST_NS: u64 = 20_000_000;
 
-#[derive(Default)]
 pub struct Patience {
     slowest_ns: Option<u64>,
+    least_ns: u64,
 }
 
 impl Patience {
+    /// A message that is sent too soon can land on one that is being checked.
+    pub fn new(verifies: bool) -> Self {
+        Self { slowest_ns: None, least_ns: if verifies { FIRST_NS } else { LEAST_NS } }
+    }
+
     #[inline]
     pub fn answered_in(&mut self, nanos: u64) {
         self.slowest_ns = self.slowest_ns.map(|slowest| slowest - slowest / 256).max(Some(nanos));
@@ -21,7 +26,8 @@ impl Patience {
     #[inline]
     pub fn get(&self) -> Duration {
         Duration::from_nanos(
-            self.slowest_ns.map_or(FIRST_NS, |slowest| (4 * slowest).clamp(LEAST_NS, FIRST_NS)),
+            self.slowest_ns
+                .map_or(FIRST_NS, |slowest| (4 * slowest).clamp(self.least_ns, FIRST_NS)),
         )
     }
 }

@@ -71,6 +71,7 @@ impl Recorder {
         let operations = self.counts[..=self.current].to_vec();
         let timed = Timed {
             operations: operations.iter().sum(),
+            start_ns: clock.nanos(self.start),
             elapsed_ns: clock.nanos(self.last.saturating_sub(self.start)),
             series: Some(Series { interval_ns: self.interval_ns, operations }),
             longest_gap_ns: Some(clock.nanos(self.longest_gap)),

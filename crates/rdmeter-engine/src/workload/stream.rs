@@ -9,7 +9,7 @@ use rdmeter_record::Limit;
 
 use super::inbound::{Follower, Inbox};
 use super::series::Recorder;
-use super::{Bound, FOREVER, Milestone, Part, Tally, payload, share_of};
+use super::{Bound, Controls, FOREVER, Milestone, Part, Tally, payload, share_of};
 use crate::transport::{Flow, Queues, Tag};
 
 /// Completions taken in one poll.
@@ -23,19 +23,22 @@ pub fn run(
     let (schedule, clock) = (part.schedule, part.clock);
     let sends = part.layout.outgoing.is_some();
     // Rates that are added up must each be measured under the whole load.
-    let has_company = part.job.threads() > 1 || part.layout.incoming.is_some();
+    let has_company = part.job.has_streams_side_by_side();
     let mut stream = Stream::new(part, queues)?;
     let mut measured = None;
     if sends {
-        stream.send(schedule.warmup, false)?;
+        stream.send(schedule.warmup, None)?;
+        if has_company && !stream.part.controls.may_go() {
+            stream.send(Limit::Time(u64::MAX), Some(Controls::may_go))?;
+        }
         let before = stream.part.usage();
         stream.recorder.start(clock.now());
-        stream.send(schedule.timed, false)?;
+        stream.send(schedule.timed, None)?;
         measured = Some((stream.part.usage().since(before), stream.recorder.finish(&clock)));
     }
     tell(Milestone::Measured);
     if sends && has_company {
-        stream.send(Limit::Time(u64::MAX), true)?;
+        stream.send(Limit::Time(u64::MAX), Some(Controls::stopped))?;
     }
     tell(Milestone::Sent(stream.completed));
     while let Some(patience) = stream.inbox.patience(&stream.part) {
@@ -72,6 +75,8 @@ struct Stream<'a, Q> {
     usual_chain: Option<(Signals, u32)>,
     /// Lanes that have messages to post or to retire.
     busy_lanes: usize,
+    /// Sending only for the sake of other threads is no progress, or it would hide their stall.
+    keeps_company: bool,
     inbox: Inbox,
     follower: Follower,
     recorder: Recorder,
@@ -96,6 +101,7 @@ impl<'a, Q: Queues> Stream<'a, Q> {
             flow: part.layout.outgoing,
             lanes: (0..lanes).map(lane).collect::<io::Result<_>>()?,
             busy_lanes: 0,
+            keeps_company: false,
             inbox: Inbox::new(&part.layout),
             recorder: Recorder::new(&part.clock),
             follower: Follower::new(&part),
@@ -108,7 +114,8 @@ impl<'a, Q: Queues> Stream<'a, Q> {
     }
 
     /// One stretch, from empty queues to empty queues, so that all it counts lies wholly within it.
-    fn send(&mut self, limit: Limit, until_stopped: bool) -> io::Result<()> {
+    fn send(&mut self, limit: Limit, until: Option<fn(&Controls) -> bool>) -> io::Result<()> {
+        self.keeps_company = until.is_some();
         let mut deadline = Bound::after(limit, 0, self.part.clock.now(), &self.part.clock).ticks;
         let lanes = self.lanes.len();
         for queue in 0..lanes {
@@ -122,7 +129,9 @@ impl<'a, Q: Queues> Stream<'a, Q> {
         }
         while self.busy_lanes > 0 {
             let now = self.turn(FOREVER)?.unwrap_or(0);
-            if deadline != 0 && (now >= deadline || until_stopped && self.part.controls.stopped()) {
+            if deadline != 0
+                && (now >= deadline || until.is_some_and(|is_over| is_over(&self.part.controls)))
+            {
                 deadline = 0;
                 self.wind_down()?;
             }
@@ -133,6 +142,7 @@ impl<'a, Q: Queues> Stream<'a, Q> {
     /// Posts nothing more, but for one request behind each unsignalled tail.
     #[cold]
     fn wind_down(&mut self) -> io::Result<()> {
+        self.keeps_company = false;
         for queue in 0..self.lanes.len() {
             self.lanes[queue].left = self.lanes[queue].window.has_tail().into();
             self.fill(queue)?;
@@ -169,11 +179,16 @@ impl<'a, Q: Queues> Stream<'a, Q> {
         self.retire(run)?;
         if self.completed > completed {
             self.recorder.add(now, self.completed - completed);
+            if !self.keeps_company {
+                self.part.controls.advance();
+            }
         }
         if self.inbox.received > received {
+            if self.follower.is_progressing(&self.part) {
+                self.part.controls.advance();
+            }
             self.follower.follow(&self.part, self.inbox.received, now);
         }
-        self.part.controls.advance();
         Ok(Some(now))
     }
 
@@ -223,7 +238,7 @@ impl<'a, Q: Queues> Stream<'a, Q> {
                 }
                 lane.posted += u64::from(count);
                 1
-            } else if flow.solicit_every.is_some() {
+            } else if self.part.layout.requests_differ() {
                 1
             } else {
                 // The stretch's last chain stands alone, because it is flushed.

@@ -15,12 +15,14 @@ const LOOKS_PER_POLL: u32 = 16;
 /// A single queue that reports each change of its inbox's stamp as an arrival.
 pub struct Watched<'a, Q> {
     queues: &'a mut Q,
-    seen: u8,
+    arrived: u64,
+    /// The stamp that the slot of the next arrival has before it.
+    stale: u8,
 }
 
 impl<'a, Q: Queues> Watched<'a, Q> {
     pub fn new(queues: &'a mut Q) -> Self {
-        Self { queues, seen: 0 }
+        Self { queues, arrived: 0, stale: 0 }
     }
 }
 
@@ -29,11 +31,12 @@ impl<Q: Queues> Source for Watched<'_, Q> {
 
     #[inline]
     fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
-        let slot = self.queues.inbox(0, 0);
+        let slot = self.queues.inbox(0, self.arrived);
         for _ in 0..LOOKS_PER_POLL {
-            let stamp = slot.stamp();
-            if stamp != self.seen {
-                self.seen = stamp;
+            if slot.stamp() != self.stale {
+                // The next cannot come before this one is answered.
+                self.arrived += 1;
+                self.stale = self.queues.inbox(0, self.arrived).stamp();
                 into[0] = Tag::arrival(0).completion();
                 return Ok(1);
             }

@@ -132,6 +132,12 @@ pub fn pause_a_worker(controller: &Child, pause: Duration) {
     }
 }
 
+/// A CPU that this process may use.
+pub fn this_cpu() -> i32 {
+    // SAFETY: it takes nothing.
+    unsafe { libc::sched_getcpu() }
+}
+
 /// A zombie has ended, though in a container nothing may ever reap it.
 pub fn is_running(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))

@@ -6,5 +6,6 @@ mod common;
 mod command;
 mod guest;
 mod links;
+mod placement;
 mod rpc;
 mod verbs;

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod experiments;
 mod rpc;
 mod serve;
 mod standin;

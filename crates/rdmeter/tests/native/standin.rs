@@ -173,7 +173,7 @@ fn every_call_that_fails_is_named_and_nothing_is_torn_down_out_of_order() {
         ("ibv_alloc_pd=12", "ibv_alloc_pd failed"),
         ("ibv_create_comp_channel=24", "ibv_create_comp_channel failed"),
         ("ibv_create_cq=12@2", "raise the memlock limit"),
-        ("ibv_reg_mr=14@2", "cannot register"),
+        ("ibv_reg_mr=14", "cannot register"),
         ("ibv_create_qp=95", "has no ud queue pairs"),
         ("ibv_modify_qp=110@2", "check that the two ports reach each other"),
         ("ibv_create_ah=113", "ibv_create_ah failed"),
@@ -226,10 +226,42 @@ fn datagrams_that_are_lost_are_counted() {
     let device = StandIn::new("strict");
     // Too few to outrun the receives that are posted, so these are the only losses.
     for test in ["bw", "lat --measure delivery"] {
-        let mut command = device.rdmeter(&format!("{test} --qp ud --wait event --count 100"));
+        let mut command =
+            device.rdmeter(&format!("{test} --qp ud --wait event --count 100 --verify"));
         let record = command.env("STANDIN_FAIL", "packet=1@108..110").run().measured();
         assert!(record.cells[0].figures.lost == Some(3) && warns(&record, "lost"), "{test}");
     }
+}
+
+#[test]
+fn a_stream_of_datagrams_that_dies_in_mid_run_is_a_stall() {
+    let device = StandIn::new("strict");
+    let mut command = device.rdmeter("bw --qp ud --wait event --time 2s --warmup 10");
+    let record = command.env("STANDIN_FAIL", "packet=1@200").run().measured();
+    assert!(record.cells[0].figures.ops_per_s.unwrap() < 100.0 && warns(&record, "stall"));
+}
+
+#[test]
+fn threads_that_take_turns_on_one_cpu_are_not_added_up() {
+    let arguments = format!("bw --size 8 --threads 4 --count 4000 --cpu {}", this_cpu());
+    let record = StandIn::new("null").rdmeter(&arguments).run().measured();
+    let figures = &record.cells[0].figures;
+    assert!(
+        warns(&record, "no-overlap")
+            && figures.ops_per_s.or(figures.cpu.local.process_pct).is_none()
+    );
+}
+
+#[test]
+fn a_healthy_direction_does_not_hide_a_stalled_one() {
+    let device = StandIn::new("strict");
+    let mut command = device
+        .rdmeter("bw --op send --size 64 --bidirectional --wait event --count 500 --timeout 2s");
+    command
+        .args(["--env", "STANDIN_FAIL=completion=hang@100"])
+        .run()
+        .exits(1)
+        .says("no progress for 2s");
 }
 
 #[test]

@@ -104,8 +104,7 @@ fn a_ping_pong_is_whole_and_shows_its_half() {
 #[test]
 fn only_a_waiter_that_may_sleep_does() {
     // On one CPU the answer cannot be there before the waiter has given way.
-    let cpu = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
-    let cpu = cpu.rsplit(") ").next().unwrap().split(' ').nth(36).unwrap();
+    let cpu = this_cpu();
     let arguments = format!(
         "lat --transport shm --wait poll,spin:1h,event --peer-wait event --cpu {cpu} \
          --peer-cpu {cpu} --rounds 1 --count 100 --json"

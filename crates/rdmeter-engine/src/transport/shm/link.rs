@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use cqwait::verbs::WorkCompletion;
 use cqwait::{Armed, Interest, Notify, Signals, Source};
-use rdmeter_record::Op;
+use rdmeter_record::{Op, Pages};
 
 use super::Shared;
 use super::ring::{Arming, Ring};
 use crate::Result;
 use crate::error::failed;
 use crate::transport::ledger::Ledger;
-use crate::transport::memory::Mapping;
+use crate::transport::mapping::{HUGE_PAGE, Mapping};
 use crate::transport::{Buffers, Layout, Queues, Role, Slot, Tag};
 
 /// The start of the shared memory: two armings, then two rings for each queue. Buffers follow.
@@ -64,7 +64,9 @@ pub struct Link {
 
 impl Link {
     pub fn shared_len(layout: &Layout) -> usize {
-        Header::len(layout.queues) + Buffers::len(layout) + Buffers::len(&layout.mirrored())
+        let len =
+            Header::len(layout.queues) + Buffers::len(layout) + Buffers::len(&layout.mirrored());
+        if layout.pages == Pages::Huge { len.next_multiple_of(HUGE_PAGE) } else { len }
     }
 
     pub fn new(shared: Shared, layout: &Layout, role: Role) -> Result<Self> {
@@ -73,7 +75,7 @@ impl Link {
         if rustix::fs::fstat(&memory).map_err(io::Error::from)?.st_size as u64 != len as u64 {
             return Err(failed!("the two ends disagree on the size of the shared memory"));
         }
-        let mapping = Mapping::new(len, Some(memory.as_fd()))?;
+        let mapping = Mapping::shared(len, memory.as_fd(), layout.pages)?;
         let (first, theirs) = (Header::len(layout.queues), layout.mirrored());
         let (end, offset, their_offset, bell, their_bell) = match role {
             Role::Local => (0, first, first + Buffers::len(layout), local_bell, peer_bell),

@@ -12,8 +12,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
 use std::sync::atomic;
 
+use rdmeter_record::Pages;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::net::{
@@ -26,7 +28,7 @@ pub use queues::ShmQueues;
 
 use super::{Buffers, Connected, Layout, Role, Setup, Transport, rendezvous};
 use crate::Result;
-use crate::error::{Context, failed};
+use crate::error::{Context, failed, unsupported};
 
 /// A local thread's memory, then the eventfds that wake its local end and its peer.
 type Shared = [OwnedFd; 3];
@@ -44,6 +46,11 @@ impl Transport for Shm {
 
     fn prepare(setup: Setup, _: Option<&Option<String>>) -> Result<(Self, Option<String>)> {
         Buffers::check_room(Link::shared_len(&link_layout(&setup)), setup.job.threads())?;
+        if setup.job.pages == Pages::Huge
+            && !Path::new("/sys/kernel/mm/hugepages/hugepages-2048kB").exists()
+        {
+            return Err(unsupported!("this kernel has no huge pages of 2 MiB: use --pages normal"));
+        }
         if setup.role == Role::Local {
             return Ok((Self { setup, listener: None }, None));
         }
@@ -64,8 +71,7 @@ impl Transport for Shm {
         let end = |_| {
             let shared = match setup.role {
                 Role::Peer => bell().and_then(|bell| {
-                    let len = Link::shared_len(&layout);
-                    (0..links_each).map(|_| give(&connection, create(len, &bell)?)).collect()
+                    (0..links_each).map(|_| give(&connection, create(&layout, &bell)?)).collect()
                 }),
                 Role::Local => take(&connection).map(|shared| vec![shared]),
             };
@@ -103,9 +109,14 @@ fn bell() -> rustix::io::Result<OwnedFd> {
     eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
 }
 
-fn create(len: usize, peer_bell: &OwnedFd) -> rustix::io::Result<Shared> {
-    let memory = memfd_create("rdmeter-shm", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    ftruncate(&memory, len as u64)?;
+fn create(layout: &Layout, peer_bell: &OwnedFd) -> rustix::io::Result<Shared> {
+    let pages = match layout.pages {
+        Pages::Huge => MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB,
+        Pages::Normal => MemfdFlags::empty(),
+    };
+    let memory =
+        memfd_create("rdmeter-shm", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | pages)?;
+    ftruncate(&memory, Link::shared_len(layout) as u64)?;
     // Otherwise one end could crash the other by shrinking it.
     fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok([memory, bell()?, rustix::io::fcntl_dupfd_cloexec(peer_bell, 0)?])

@@ -110,6 +110,12 @@ impl Chain {
         }
     }
 
+    /// Gives message `index` of a chain of `count` a key of its own.
+    pub fn set_key(&mut self, count: u32, index: u32, lkey: u32) {
+        // SAFETY: it is one of this chain's, with an entry of its own.
+        unsafe { (*(*self.request(count, index)).sg_list).lkey = lkey };
+    }
+
     /// Makes a marked chain of `count` into the messages from `first` on.
     pub fn rotate(&mut self, ends: &Endpoints, queue: usize, count: u32, first: u64) {
         for index in 0..count {

@@ -121,7 +121,10 @@ pub fn choose(ports: &[PortInfo], interfaces: &[Interface], wanted: &Wanted) -> 
             gid.protocol != Protocol::RoceV1,
             // InfiniBand's GIDs are link-local as a rule, and none the worse for it.
             gid.protocol == Protocol::InfiniBand || !gid.value.is_unicast_link_local(),
-            toward.map(|toward| (toward.to_bits() ^ gid.value.to_bits()).leading_zeros()),
+            // Alike GUIDs say nothing of the rail, so on InfiniBand both ends take their first port.
+            toward
+                .filter(|_| gid.protocol != Protocol::InfiniBand)
+                .map(|toward| (toward.to_bits() ^ gid.value.to_bits()).leading_zeros()),
             is_v4(gid.value),
         ))
     });

@@ -1,10 +1,10 @@
 //! The protection domain, and each thread's completion queue and registered memory.
 
-use std::ffi::c_int;
-use std::ptr;
+use std::ffi::{c_int, c_void};
+use std::{io, ptr};
 
 use rdma_mummy_sys::{ibv_access_flags as Access, *};
-use rdmeter_record::Op;
+use rdmeter_record::{Op, Switch};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +13,8 @@ use super::explain_creation;
 use super::handle::{Handle, Zeroed};
 use super::plan::QueuePlan;
 use crate::Result;
-use crate::error::{Context, failed};
-use crate::transport::{Buffers, Layout, Region};
+use crate::error::{Context, failed, unsupported};
+use crate::transport::{Buffers, Flow, Layout};
 
 /// A device with a protection domain.
 pub struct Domain {
@@ -34,7 +34,10 @@ pub struct Resources {
     pub srq: Option<Handle<ibv_srq>>,
     pub cq: Handle<ibv_cq>,
     _channel: Handle<ibv_comp_channel>,
-    outbox: Handle<ibv_mr>,
+    /// A parent domain, and the thread domain that it holds.
+    pub own_domain: Option<(Handle<ibv_pd>, Handle<ibv_td>)>,
+    /// An inline payload needs none, and `--mr each` makes its own.
+    outbox: Option<Handle<ibv_mr>>,
     inbox: Handle<ibv_mr>,
     pub buffers: Buffers,
 }
@@ -47,6 +50,12 @@ pub fn remote_access(layout: &Layout) -> Access {
         Some(Op::Read) => Access::IBV_ACCESS_REMOTE_READ,
         Some(Op::FetchAdd | Op::CmpSwap) => Access::IBV_ACCESS_REMOTE_ATOMIC,
     }
+}
+
+/// The binding's is an inline function of Rust's, which is no C function.
+unsafe extern "C" fn dealloc_td(domain: *mut ibv_td) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe { ibv_dealloc_td(domain) }
 }
 
 impl Domain {
@@ -85,18 +94,53 @@ impl Domain {
             )
         };
         let cq = cq.map_err(|cause| explain_creation("ibv_create_cq", &cause))?;
-        // On iWARP the answer to a read is a write.
-        let reads = self.device.is_iwarp && layout.outgoing.is_some_and(|flow| flow.op == Op::Read);
-        let outbox = self.register(
-            &buffers.outbox,
-            if reads { Access::IBV_ACCESS_REMOTE_WRITE } else { Access(0) },
-        )?;
-        let inbox = self.register(&buffers.inbox, remote_access(layout))?;
+        let outbox = (plan.inline == 0 && !layout.registers_each)
+            .then(|| self.register_source(buffers.outbox.bytes(), layout.outgoing));
+        let (outbox, inbox) =
+            (outbox.transpose()?, self.register(buffers.inbox.bytes(), remote_access(layout))?);
+        let own_domain = match plan.thread_domain {
+            Switch::Off => None,
+            Switch::Auto => self.thread_domain().ok(),
+            Switch::On => Some(self.thread_domain().map_err(|cause| {
+                unsupported!(
+                    "{} gives no thread domain ({cause}): use --thread-domain auto",
+                    self.device.name
+                )
+            })?),
+        };
         let srq = plan
             .shared
             .then(|| self.shared_queue(layout.queues as u32 * plan.receives))
             .transpose()?;
-        Ok(Resources { srq, cq, _channel: channel, outbox, inbox, buffers })
+        Ok(Resources { srq, cq, _channel: channel, own_domain, outbox, inbox, buffers })
+    }
+
+    fn thread_domain(&self) -> io::Result<(Handle<ibv_pd>, Handle<ibv_td>)> {
+        let context = self.device.context();
+        // SAFETY: the context and the domain outlive both, and these are the ways to be rid of them.
+        unsafe {
+            let thread = Handle::new(
+                ibv_alloc_td(context, &mut ibv_td_init_attr { comp_mask: 0 }),
+                dealloc_td,
+            )?;
+            let mut parts = ibv_parent_domain_init_attr {
+                pd: self.pd.ptr(),
+                td: thread.ptr(),
+                ..Zeroed::zeroed()
+            };
+            Ok((Handle::new(ibv_alloc_parent_domain(context, &mut parts), ibv_dealloc_pd)?, thread))
+        }
+    }
+
+    /// Registers what `flow` is posted from.
+    pub fn register_source(
+        &self,
+        bytes: (*mut c_void, usize),
+        flow: Option<Flow>,
+    ) -> Result<Handle<ibv_mr>> {
+        // On iWARP the answer to a read is a write.
+        let is_written = self.device.is_iwarp && flow.is_some_and(|flow| flow.op == Op::Read);
+        self.register(bytes, if is_written { Access::IBV_ACCESS_REMOTE_WRITE } else { Access(0) })
     }
 
     fn shared_queue(&self, receives: u32) -> Result<Handle<ibv_srq>> {
@@ -107,22 +151,21 @@ impl Domain {
             .map_err(|cause| explain_creation("ibv_create_srq", &cause))
     }
 
-    fn register(&self, region: &Region, remote: Access) -> Result<Handle<ibv_mr>> {
+    fn register(
+        &self,
+        (start, len): (*mut c_void, usize),
+        remote: Access,
+    ) -> Result<Handle<ibv_mr>> {
         let access = (remote | Access::IBV_ACCESS_LOCAL_WRITE).0 as c_int;
         // SAFETY: the memory and the domain outlive it, and `ibv_dereg_mr` is the way to be rid of it.
-        let registered = unsafe {
-            Handle::new(
-                ibv_reg_mr(self.pd.ptr(), region.start().cast(), region.len(), access),
-                ibv_dereg_mr,
-            )
-        };
+        let registered =
+            unsafe { Handle::new(ibv_reg_mr(self.pd.ptr(), start, len, access), ibv_dereg_mr) };
         registered.map_err(|cause| match (cause.raw_os_error(), getrlimit(Resource::Memlock).current) {
             (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => failed!(
-                "cannot register {} bytes: {cause}; the memlock limit is {limit} bytes, so raise \
-                 it with 'ulimit -l unlimited' or in /etc/security/limits.conf",
-                region.len()
+                "cannot register {len} bytes: {cause}; the memlock limit is {limit} bytes, so raise \
+                 it with 'ulimit -l unlimited' or in /etc/security/limits.conf"
             ),
-            _ => failed!("cannot register {} bytes: {cause}", region.len()),
+            _ => failed!("cannot register {len} bytes: {cause}"),
         })
     }
 }
@@ -134,9 +177,14 @@ impl Resources {
         ibv_qp_init_attr { srq, ..plan.attributes(self.cq.ptr()) }
     }
 
+    /// The domain in which to make its queue pairs.
+    pub fn domain<'a>(&'a self, shared: &'a Domain) -> &'a Handle<ibv_pd> {
+        self.own_domain.as_ref().map_or(&shared.pd, |(parent, _)| parent)
+    }
+
     pub fn outbox_key(&self) -> u32 {
         // SAFETY: the region is registered.
-        unsafe { (*self.outbox.ptr()).lkey }
+        self.outbox.as_ref().map_or(0, |region| unsafe { (*region.ptr()).lkey })
     }
 
     #[inline]

@@ -79,6 +79,7 @@ zeroed!(
     ibv_port_attr,
     ibv_qp_attr,
     ibv_qp_init_attr,
-    ibv_srq_init_attr
+    ibv_srq_init_attr,
+    ibv_parent_domain_init_attr
 );
 zeroed!(ibv_recv_wr, ibv_send_wr, rdma_conn_param);

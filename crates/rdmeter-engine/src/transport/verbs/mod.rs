@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use blueflame::environment as blueflame_environment;
 pub(super) use choose::Gid;
 pub use device::missing_device;
+pub(crate) use interfaces::Interface;
 pub(super) use port::IpPort;
 pub use queues::VerbsQueues;
 pub(super) use status::explain_status;
@@ -117,8 +118,13 @@ impl Transport for Verbs {
         let create = |resources: &Resources| {
             let mut attributes = resources.attributes(&plan);
             // SAFETY: its domain and queue outlive it, and `ibv_destroy_qp` is the way to be rid of it.
-            unsafe { Handle::new(ibv_create_qp(domain.pd.ptr(), &mut attributes), ibv_destroy_qp) }
-                .map_err(|cause| explain_creation("ibv_create_qp", &cause))
+            unsafe {
+                Handle::new(
+                    ibv_create_qp(resources.domain(&domain).ptr(), &mut attributes),
+                    ibv_destroy_qp,
+                )
+            }
+            .map_err(|cause| explain_creation("ibv_create_qp", &cause))
         };
         let each_thread = if uses_cm { 0 } else { layout.queues };
         let unconnected = resources
@@ -165,7 +171,7 @@ impl Transport for Verbs {
                 connections.push(cm.connect(
                     there,
                     &path,
-                    &self.domain.pd,
+                    resources.domain(&self.domain),
                     resources.attributes(&self.plan),
                 )?);
             }
@@ -249,6 +255,9 @@ impl Verbs {
                 inline_limit,
                 inline,
                 blueflame: self.blueflame,
+                thread_domain: Some(
+                    self.resources.iter().all(|thread| thread.own_domain.is_some()),
+                ),
                 cm: self.cm.is_some(),
                 ..port
             },

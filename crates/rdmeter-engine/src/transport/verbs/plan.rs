@@ -24,6 +24,7 @@ pub struct QueuePlan {
     /// Whether all their receives are in one shared queue.
     pub shared: bool,
     pub moderation: Moderation,
+    pub thread_domain: Switch,
 }
 
 impl QueuePlan {
@@ -42,7 +43,7 @@ impl QueuePlan {
                      lower --size, or use --inline auto"
                 ));
             }
-            Switch::On | Switch::Auto if size <= inline_limit => size,
+            Switch::On | Switch::Auto if size <= inline_limit && !layout.registers_each => size,
             _ => 0,
         };
         // A write's chaser is unsignalled, so the last one keeps its slot until the next completes.
@@ -54,6 +55,7 @@ impl QueuePlan {
             inline,
             shared: options.srq && role == Role::Peer,
             moderation: options.moderation,
+            thread_domain: options.thread_domain,
         })
     }
 
@@ -144,6 +146,7 @@ pub fn probe_inline_limit(device: &Device, pd: &Handle<ibv_pd>, kind: QpType) ->
         inline: 0,
         shared: false,
         moderation: Moderation::Off,
+        thread_domain: Switch::Off,
     };
     let try_with = |inline| {
         let mut attributes = QueuePlan { inline, ..least }.attributes(cq.ptr());

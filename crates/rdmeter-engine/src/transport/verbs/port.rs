@@ -10,6 +10,7 @@ use super::device::Device;
 use super::interfaces::Interface;
 use crate::Result;
 use crate::error::{failed, unsupported};
+use crate::host::read_line;
 use crate::transport::Setup;
 
 pub fn open(setup: &Setup, other: Option<Gid>) -> Result<(Device, Choice)> {
@@ -50,6 +51,9 @@ pub fn describe(setup: &Setup, device: &Device, choice: &Choice) -> (Port, PathB
         inline_limit: None,
         inline: None,
         blueflame: None,
+        thread_domain: None,
+        numa_node: read_line(device.sysfs.join("device/numa_node"))
+            .and_then(|node| node.parse().ok()),
         cm: true,
         link_bits_per_s: port.bits_per_s,
     };

@@ -33,6 +33,8 @@ struct Pair {
     connection: Connection,
     _address: Option<Handle<ibv_ah>>,
     chain: Option<Chain>,
+    /// With `--mr each`, a region for each slot of the send queue. One is free once its slot is.
+    regions: Vec<Option<Handle<ibv_mr>>>,
     /// Counted only when each request differs from the last.
     sends_posted: u64,
     receives_posted: u64,
@@ -43,7 +45,7 @@ pub struct VerbsQueues {
     pairs: Vec<Pair>,
     source: RawCq,
     resources: Resources,
-    _domain: Arc<Domain>,
+    domain: Arc<Domain>,
     /// Set if each request differs from the last.
     rotating: Option<Endpoints>,
     shared: Option<SharedReceives>,
@@ -105,13 +107,23 @@ impl VerbsQueues {
                 remote_qkey: to.qkey,
             });
             let chain = ends.as_ref().map(|ends| Chain::new(ends, queue, datagram));
-            Ok(Pair { connection, _address: address, chain, sends_posted: 0, receives_posted: 0 })
+            let slots =
+                layout.outgoing.filter(|_| layout.registers_each).map_or(0, |flow| flow.depth);
+            let regions = (0..slots).map(|_| None).collect();
+            Ok(Pair {
+                connection,
+                _address: address,
+                chain,
+                regions,
+                sends_posted: 0,
+                receives_posted: 0,
+            })
         };
         let mut queues = Self {
             pairs: connections.into_iter().enumerate().map(pair).collect::<Result<_>>()?,
             source,
             resources,
-            _domain: domain,
+            domain,
             rotating: ends.filter(|_| layout.requests_differ()),
             shared,
             post_send: post_send.ok_or_else(|| failed!("the provider cannot post sends"))?,
@@ -138,6 +150,18 @@ impl VerbsQueues {
         chain.mark(queue, count, signals);
         if let Some(ends) = &self.rotating {
             chain.rotate(ends, queue, count, pair.sends_posted);
+            for index in (0..count).take(pair.regions.len()) {
+                let message = pair.sends_posted + u64::from(index);
+                let region = &mut pair.regions[(message % u64::from(ends.flow.depth)) as usize];
+                *region = None;
+                let fresh = self
+                    .domain
+                    .register_source(ends.outbox.slot(queue, message).rest(0), Some(ends.flow));
+                // SAFETY: the region was just registered.
+                chain.set_key(count, index, unsafe {
+                    (*region.insert(fresh.map_err(io::Error::other)?).ptr()).lkey
+                });
+            }
             pair.sends_posted += u64::from(count);
         }
         let (post_send, qp, first) =
@@ -200,8 +224,9 @@ impl Queues for VerbsQueues {
 
     #[inline(always)]
     fn post_timed(&mut self, queue: usize, signals: Signals, clock: Clock) -> io::Result<u64> {
+        let before_registering = (!self.pairs[queue].regions.is_empty()).then(|| clock.now());
         let post = self.ready(queue, 1, signals)?;
-        let start = clock.now();
+        let start = before_registering.unwrap_or_else(|| clock.now());
         post().map(|()| start)
     }
 

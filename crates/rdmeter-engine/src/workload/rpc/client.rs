@@ -51,7 +51,12 @@ pub fn run(
     tell(Milestone::Sent(client.sent));
     let is_open = client.generator.is_some();
     Ok(Tally {
-        outgoing: Some(Timed { operations, elapsed_ns, ..Timed::default() }),
+        outgoing: Some(Timed {
+            operations,
+            start_ns: clock.nanos(start),
+            elapsed_ns,
+            ..Timed::default()
+        }),
         usage: Some(usage),
         sent: client.sent,
         received: client.inbox.received,
@@ -62,7 +67,7 @@ pub fn run(
         lag_histogram: is_open.then(|| client.lags.finish()),
         held_back: is_open.then_some(client.held_back),
         unsent: is_open.then_some(client.unsent),
-        incoming: None,
+        ..Tally::default()
     })
 }
 
@@ -91,6 +96,7 @@ struct Client<'a, Q> {
     /// When every queue was last full. A request that was due by then was held back.
     last_full: u64,
     last_response: u64,
+    keeps_company: bool,
     latencies: Samples,
     marked: Samples,
     lags: Samples,
@@ -127,10 +133,11 @@ impl<'a, Q: Queues> Client<'a, Q> {
             in_flight: 0,
             inbox: Inbox::new(&layout),
             completions: Default::default(),
-            patience: Patience::default(),
+            patience: Patience::new(layout.verify),
             next_sweep: 0,
             last_full: 0,
             last_response: 0,
+            keeps_company: false,
             latencies,
             marked,
             lags,
@@ -147,6 +154,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
     /// Returns its end, which leaves out a last wait for what was lost.
     fn stretch(&mut self, limit: Limit, stretch: Stretch) -> io::Result<u64> {
         let (clock, is_timed) = (self.part.clock, stretch == Stretch::Timed);
+        self.keeps_company = stretch == Stretch::Company;
         let mut now = clock.now();
         let (end, halfway) = (
             Bound::after(limit, self.sent, now, &clock),
@@ -163,7 +171,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
                 break;
             }
             now = if due > now {
-                if self.in_flight == 0 {
+                if self.in_flight == 0 && !self.keeps_company {
                     self.part.controls.advance();
                 }
                 self.turn(self.until(due.min(end.ticks), now))?
@@ -184,6 +192,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
                 self.last_full
             };
         }
+        self.keeps_company = false;
         if is_timed && matches!(limit, Limit::Time(_)) {
             self.count_unsent(end.ticks, now);
         }
@@ -278,9 +287,12 @@ impl<'a, Q: Queues> Client<'a, Q> {
         self.in_flight -= in_flight - lane.in_flight();
         if let Some(request) = request {
             (self.answered, self.last_response) = (self.answered + 1, now);
-            self.part.controls.advance();
             self.patience.answered_in(clock.nanos(now.saturating_sub(request.posted)));
             let latency = clock.nanos(now.saturating_sub(request.due));
+            // Keeping company is no progress, or it would hide another thread's stall.
+            if !self.keeps_company {
+                self.part.controls.advance();
+            }
             if request.is_timed {
                 self.latencies.record(latency);
             }

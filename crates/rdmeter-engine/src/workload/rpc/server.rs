@@ -88,7 +88,9 @@ pub fn run(
             responses.post(&layout, queues, queue)?;
             // After the response, so that none of this is in the client's sample.
             inbox.take(queues, queue)?;
-            part.controls.advance();
+            if follower.is_progressing(&part) {
+                part.controls.advance();
+            }
         }
         follower.follow(&part, inbox.received, clock.roughly_now());
     }

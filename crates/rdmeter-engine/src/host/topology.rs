@@ -1,0 +1,125 @@
+//! CPUs, caches, nodes and interrupts, as the procfs and sysfs under a root describe them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::read_line;
+
+/// A count for each CPU.
+pub type PerCpu = BTreeMap<u32, u64>;
+
+/// `/`, or a recorded layout in a test.
+#[derive(Clone, Debug)]
+pub struct Root(pub PathBuf);
+
+/// The entries of a folder whose names are `prefix` and a number, by that number.
+pub fn numbered(folder: &Path, prefix: &str) -> BTreeMap<u32, PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| {
+            Some((entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok()?, entry.path()))
+        })
+        .collect()
+}
+
+/// Reads `0-3,8`.
+fn cpu_list(path: PathBuf) -> Vec<u32> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    read_line(path).unwrap_or_default().split(',').filter_map(range).flatten().collect()
+}
+
+impl Root {
+    pub fn real() -> Self {
+        Self("/".into())
+    }
+
+    fn cpu(&self, cpu: u32) -> PathBuf {
+        self.0.join(format!("sys/devices/system/cpu/cpu{cpu}"))
+    }
+
+    pub fn node_of(&self, cpu: u32) -> Option<u32> {
+        numbered(&self.cpu(cpu), "node").into_keys().next()
+    }
+
+    /// A CPU that is none of `taken`: if possible on their node, and on none of their cores.
+    pub fn another_cpu(&self, taken: &[u32]) -> Option<u32> {
+        let siblings: Vec<u32> = taken
+            .iter()
+            .flat_map(|&cpu| cpu_list(self.cpu(cpu).join("topology/thread_siblings_list")))
+            .collect();
+        let node = self.node_of(*taken.first()?);
+        let online = cpu_list(self.0.join("sys/devices/system/cpu/online"))
+            .into_iter()
+            .filter(|cpu| !taken.contains(cpu));
+        // From the top, because the other end and the machine's own work tend to be at the bottom.
+        online.max_by_key(|cpu| (self.node_of(*cpu) == node, !siblings.contains(cpu)))
+    }
+
+    /// The sizes of the caches for data, from the first level up.
+    pub fn cache_bytes(&self) -> Vec<u64> {
+        let size = |cache: PathBuf| {
+            read_line(cache.join("type")).filter(|kind| kind != "Instruction")?;
+            rdmeter_record::units::parse_bytes(&read_line(cache.join("size"))?).ok()
+        };
+        numbered(&self.cpu(0).join("cache"), "index").into_values().filter_map(size).collect()
+    }
+
+    pub fn runs_irqbalance(&self) -> bool {
+        numbered(&self.0.join("proc"), "")
+            .values()
+            .any(|process| read_line(process.join("comm")).as_deref() == Some("irqbalance"))
+    }
+
+    /// The interrupts of a PCI function, or of the one that a virtio device sits on.
+    pub fn irqs_of(device: &Path) -> Vec<u32> {
+        let irqs =
+            |folder| Some(numbered(&device.join(folder), "")).filter(|irqs| !irqs.is_empty());
+        irqs("msi_irqs").or_else(|| irqs("../msi_irqs")).unwrap_or_default().into_keys().collect()
+    }
+
+    /// Those of an adapter's interrupts that serve its first completion vectors. mlx5 names them,
+    /// and of any other adapter's none can be ruled out.
+    pub fn completion_irqs(&self, device: &Path, vectors: u32) -> Vec<u32> {
+        let (all, table) =
+            (Self::irqs_of(device), read_line(self.0.join("proc/interrupts")).unwrap_or_default());
+        let serves = |line: &str| {
+            let irq =
+                line.split(':').next()?.trim().parse().ok().filter(|irq| all.contains(irq))?;
+            let name = line.split_whitespace().last()?.split('@').next()?;
+            let vector: u32 = name
+                .strip_prefix("mlx5_comp")
+                .or(name.strip_prefix("mlx5_combined"))?
+                .parse()
+                .ok()?;
+            (vector < vectors).then_some(irq)
+        };
+        Some(table.lines().filter_map(serves).collect())
+            .filter(|named: &Vec<u32>| !named.is_empty())
+            .unwrap_or(all)
+    }
+
+    /// The sum of some rows of /proc/interrupts or /proc/softirqs.
+    pub fn counts(&self, file: &str, rows: &[String]) -> Option<PerCpu> {
+        let table = read_line(self.0.join("proc").join(file)).filter(|_| !rows.is_empty())?;
+        let mut lines = table.lines();
+        // CPUs that are offline have no column.
+        let cpus: Vec<u32> = lines
+            .next()?
+            .split_whitespace()
+            .map(|name| name.strip_prefix("CPU")?.parse().ok())
+            .collect::<Option<_>>()?;
+        let mut sums = PerCpu::new();
+        for (_, counts) in lines
+            .filter_map(|line| line.split_once(':'))
+            .filter(|(row, _)| rows.iter().any(|wanted| wanted == row.trim()))
+        {
+            for (&cpu, count) in cpus.iter().zip(counts.split_whitespace()) {
+                *sums.entry(cpu).or_default() += count.parse::<u64>().ok()?;
+            }
+        }
+        Some(sums)
+    }
+}

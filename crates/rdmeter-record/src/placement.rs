@@ -1,0 +1,151 @@
+//! Where a run's threads and the kernel's work for them really ran.
+
+use serde::{Deserialize, Serialize};
+
+use crate::figures::add_counters;
+use crate::{Cell, Counters, Warning};
+
+/// Steering has worked if this share of a device's interrupts came where they were sent.
+const STEERED_INTERRUPTS: f64 = 0.8;
+/// Softirqs are counted for the whole machine, other ends and interfaces included, so less will do.
+const STEERED_SOFTIRQS: f64 = 0.25;
+
+/// Where one end ran, warm-up included. Each map has a count for each CPU, or node, by its number.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Placement {
+    /// The CPUs on which measuring threads ended.
+    pub ended_on: Option<Counters>,
+    /// The NUMA nodes of those CPUs.
+    pub nodes: Option<Counters>,
+    /// Times that a measuring thread was moved to another CPU.
+    pub migrations: Option<u64>,
+    /// The device's interrupts.
+    pub interrupts: Option<Counters>,
+    /// The machine's NET_RX and TASKLET softirqs.
+    pub softirqs: Option<Counters>,
+    /// The CPUs that `--irq` sent the kernel's work to.
+    pub steered_to: Vec<u32>,
+    /// Whether irqbalance was running meanwhile.
+    pub irqbalance: bool,
+}
+
+impl Placement {
+    pub(crate) fn over(runs: &[&Self]) -> Self {
+        let sum = |of: fn(&Self) -> &Option<Counters>| {
+            add_counters(&runs.iter().map(|run| of(run)).collect::<Vec<_>>())
+        };
+        Self {
+            ended_on: sum(|run| &run.ended_on),
+            nodes: sum(|run| &run.nodes),
+            migrations: runs.iter().filter_map(|run| run.migrations).reduce(u64::saturating_add),
+            interrupts: sum(|run| &run.interrupts),
+            softirqs: sum(|run| &run.softirqs),
+            steered_to: runs.first().map_or(Vec::new(), |run| run.steered_to.clone()),
+            irqbalance: runs.iter().any(|run| run.irqbalance),
+        }
+    }
+
+    /// How many were on the CPUs that they were steered to, and how many there were.
+    fn steered(&self, counts: &Option<Counters>) -> (f64, f64) {
+        let sum = |wanted: &dyn Fn(&String) -> bool| {
+            counts
+                .iter()
+                .flatten()
+                .filter(|(cpu, _)| wanted(cpu))
+                .map(|(_, &count)| count as f64)
+                .sum()
+        };
+        (sum(&|cpu| cpu.parse().is_ok_and(|cpu| self.steered_to.contains(&cpu))), sum(&|_| true))
+    }
+
+    /// An adapter that is polled raises no interrupt, but software needs a softirq for its packets.
+    fn misplaced(&self, is_adapter: bool, operations: u64) -> Option<String> {
+        let (what, (there, all), least) = match self.steered(&self.interrupts) {
+            _ if self.steered_to.is_empty() => return None,
+            (_, 0.0) if is_adapter => return None,
+            (_, 0.0) => ("softirqs", self.steered(&self.softirqs), STEERED_SOFTIRQS),
+            counts => ("interrupts", counts, STEERED_INTERRUPTS),
+        };
+        let is_unseen = !is_adapter && all < operations as f64 / 100.0;
+        let remedy = if is_unseen {
+            " A device that talks to itself skips the network stack: use a link."
+        } else {
+            ""
+        };
+        (there < least * all || is_unseen).then(|| {
+            format!(
+                "only {there} of {all} {what} came on the CPU that they were steered to.{remedy}"
+            )
+        })
+    }
+}
+
+pub(crate) fn warnings(cell: &Cell) -> Vec<Warning> {
+    let mut found = Vec::new();
+    for ((end, placement), (_, port)) in
+        cell.figures.placement.named().into_iter().zip(cell.ports.named())
+    {
+        let is_adapter = port.as_ref().is_some_and(|port| !port.software);
+        if let Some(what) = placement.misplaced(is_adapter, cell.figures.operations.unwrap_or(0)) {
+            found.push(Warning::new("misplaced", format!("At the {end} end, {what}")));
+        }
+        if placement.irqbalance {
+            let message = format!(
+                "irqbalance is running at the {end} end, and may move the interrupts back: stop it first."
+            );
+            found.push(Warning::new("irqbalance", message));
+        }
+        let Some((port, near)) = port.as_ref().and_then(|port| Some((port, port.numa_node?)))
+        else {
+            continue;
+        };
+        if let Some((far, _)) =
+            placement.nodes.iter().flatten().find(|(node, _)| **node != near.to_string())
+        {
+            let message = format!(
+                "The {end} end ran on NUMA node {far}, and {} is on node {near}: pin it to a CPU there.",
+                port.device
+            );
+            found.push(Warning::new("far-node", message));
+        }
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Port;
+
+    #[test]
+    fn steering_that_did_not_work_is_told_from_steering_that_had_nothing_to_do() {
+        let counts =
+            |on: [u64; 2]| Some(Counters::from([("0".into(), on[0]), ("1".into(), on[1])]));
+        for (software, interrupts, softirqs, nodes, codes) in [
+            (false, [10, 990], [0, 0], "0", ""),
+            (false, [600, 400], [0, 0], "0", "misplaced"),
+            (false, [0, 0], [9, 0], "1", "far-node"),
+            (true, [0, 0], [1000, 1000], "0", ""),
+            (true, [0, 0], [1000, 10], "0", "misplaced"),
+            (true, [0, 0], [1, 2], "0", "misplaced"),
+        ] {
+            let mut cell = Cell::default();
+            cell.ports.local = Some(Port { software, numa_node: Some(0), ..Port::default() });
+            cell.figures.operations = Some(1000);
+            let (interrupts, softirqs, nodes) =
+                (counts(interrupts), counts(softirqs), Some([(nodes.into(), 1)].into()));
+            cell.figures.placement.local = Placement {
+                interrupts,
+                softirqs,
+                nodes,
+                steered_to: vec![1],
+                ..Placement::default()
+            };
+            assert_eq!(
+                warnings(&cell).iter().map(|warning| &*warning.code).collect::<String>(),
+                codes
+            );
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A sweep of sizes, in sentences.
+
+use rdmeter_record::{Curve, Record, Setting, Step, Suspect, units};
+
+use crate::findings::{bracketed, label, relative};
+
+pub const BEFORE_COMMAND: &str = "To test that: ";
+/// Settings whose defaults follow the size.
+const FOLLOW_SIZE: [&str; 3] = ["size", "response_size", "signal_every"];
+
+pub fn explain(record: &Record, varying: &[&Setting]) -> Vec<String> {
+    let exists = |curve: &&Curve| {
+        !curve.cells.is_empty() && curve.cells.iter().all(|&cell| cell < record.cells.len())
+    };
+    let curves: Vec<&Curve> = record.curves.iter().filter(exists).collect();
+    let sweep = Sweep { record, varying, curves };
+    sweep.curves.iter().flat_map(|curve| sweep.explain(curve)).collect()
+}
+
+struct Sweep<'a> {
+    record: &'a Record,
+    varying: &'a [&'a Setting],
+    curves: Vec<&'a Curve>,
+}
+
+fn size(bytes: u32) -> String {
+    units::bytes(bytes.into())
+}
+
+impl Sweep<'_> {
+    fn sizes(&self, curve: &Curve) -> Vec<u32> {
+        curve
+            .cells
+            .iter()
+            .filter_map(|&cell| Some(self.record.cells[cell].settings.size?.get()))
+            .collect()
+    }
+
+    /// What sets a curve apart, among the settings that are `wanted`.
+    fn label(&self, curve: &Curve, wanted: impl Fn(&str) -> bool) -> String {
+        let first = |curve: &Curve| &self.record.cells[curve.cells[0]];
+        let differs = |key: &str| {
+            let value = |curve: &Curve| label(self.varying, first(curve), |other| other == key);
+            self.curves.iter().any(|other| value(other) != value(curve))
+        };
+        label(self.varying, first(curve), |key| {
+            !FOLLOW_SIZE.contains(&key) && wanted(key) && differs(key)
+        })
+    }
+
+    fn explain(&self, curve: &Curve) -> Vec<String> {
+        let (name, sizes) = (bracketed(&self.label(curve, |_| true)), self.sizes(curve));
+        let rising = if sizes.last() == Some(&curve.peak_size) {
+            ", the largest size, so it may rise further"
+        } else {
+            ""
+        };
+        let half = curve
+            .half_peak_size
+            .map_or("Even the smallest size reaches half of that.".into(), |bytes| {
+                format!("It reaches half of that at about {}.", units::about_bytes(bytes))
+            });
+        let mut lines = vec![format!(
+            "{name}The smallest sizes take {} each. The peak is {} Gbit/s at {}{rising}. {half}",
+            units::time(curve.fixed_cost_ns),
+            units::significant(curve.peak_bytes_per_s * 8e-9),
+            size(curve.peak_size),
+        )];
+        for step in &curve.steps {
+            let (from, to, change) =
+                (size(step.from), size(step.to), relative(1.0 + step.change_pct / 100.0));
+            let causes: Vec<String> =
+                step.suspects.iter().map(|suspect| self.cause(curve, step, suspect)).collect();
+            let causes = if causes.is_empty() {
+                "No known limit lies there.".into()
+            } else {
+                causes.join(" ")
+            };
+            lines.push(format!("{name}From {from} to {to} the time steps by {change} beyond what the bytes explain. {causes}"));
+        }
+        if !curve.unsteady.is_empty() {
+            let each: Vec<_> = curve
+                .unsteady
+                .iter()
+                .map(|&(bytes, spread)| format!("{} (by {spread:.0}%)", size(bytes)))
+                .collect();
+            let sizes: Vec<u32> = curve.unsteady.iter().map(|&(bytes, _)| bytes).collect();
+            lines.push(format!(
+                "{name}Runs disagree at {}. Each run has fresh memory, so where its pages fall is a suspect. {BEFORE_COMMAND}{}",
+                each.join(", "),
+                self.command(&sizes, "pages", "normal,huge"),
+            ));
+        }
+        lines
+    }
+
+    /// A cause is a suspicion, unless another curve differs in nothing but the setting that tests it.
+    fn cause(&self, curve: &Curve, step: &Step, suspect: &Suspect) -> String {
+        let (key, limit) =
+            (suspect.setting.as_str(), suspect.limit_bytes.map(units::bytes).unwrap_or_default());
+        let (what, values) = match key {
+            "inline" => (format!("the inline limit of {limit}"), "auto,off".into()),
+            "blueflame" => ("the largest request that BlueFlame takes".into(), "on,off".into()),
+            "mtu" => {
+                let mtu = suspect.limit_bytes.unwrap_or_default();
+                (
+                    format!("the MTU of {limit}"),
+                    format!("{mtu},{}", if mtu > 256 { 256 } else { 1024 }),
+                )
+            }
+            _ => (format!("a cache of {limit}"), "hot,cold".into()),
+        };
+        let tests = |other: &&&Curve| {
+            self.label(other, |other| other != key) == self.label(curve, |other| other != key)
+                && self.label(other, |other| other == key)
+                    != self.label(curve, |other| other == key)
+                && [step.from, step.to].iter().all(|size| self.sizes(other).contains(size))
+        };
+        let Some(other) = self.curves.iter().find(tests) else {
+            let sizes = self.sizes(curve);
+            let first = sizes
+                .iter()
+                .position(|&size| size == step.from)
+                .unwrap_or(0)
+                .saturating_sub(1)
+                .min(sizes.len().saturating_sub(4));
+            let around: Vec<u32> = sizes.into_iter().skip(first).take(4).collect();
+            return format!(
+                "A suspect is {what}. {BEFORE_COMMAND}{}",
+                self.command(&around, key, &values)
+            );
+        };
+        let with = self.label(other, |other| other == key);
+        match other.steps.iter().any(|there| there.from == step.from) {
+            true => format!("It is there with {with} too, so {what} does not explain it."),
+            false => format!("It is not seen with {with}, which points to {what}."),
+        }
+    }
+
+    /// The record's own command, with these sizes and this list in place of its own.
+    fn command(&self, sizes: &[u32], key: &str, values: &str) -> String {
+        let flag = format!("--{key}");
+        let replaced = ["--size", &flag, "-o", "--output"];
+        let (mut words, mut given) =
+            (vec!["rdmeter".to_owned()], self.record.command.iter().skip(1));
+        while let Some(word) = given.next() {
+            if replaced.contains(&word.as_str()) {
+                given.next();
+            } else if word != "--json"
+                && !word.starts_with("-o")
+                && !replaced.contains(&word.split('=').next().unwrap_or(word))
+            {
+                words.push(word.clone());
+            }
+        }
+        let sizes: Vec<String> =
+            sizes.iter().map(|&size| units::typed_bytes(size.into())).collect();
+        words.extend(["--size".into(), sizes.join(","), flag.clone(), values.into()]);
+        words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// A word that a shell takes as it is.
+fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty()
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/=@%+".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

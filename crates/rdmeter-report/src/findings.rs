@@ -1,0 +1,177 @@
+//! Verdicts, as sentences or as the rows of a table.
+
+use rdmeter_record::{Cell, Comparison, Record, SETTINGS, Setting, Verdict, units};
+
+const PLACEMENT: [&str; 4] = ["cpu", "peer_cpu", "irq", "peer_irq"];
+
+/// The comparisons of each pair of cells. The first is of its main figure.
+pub fn by_pair(record: &Record) -> Vec<&[Comparison]> {
+    let same_pair =
+        |a: &Comparison, b: &Comparison| (a.baseline, a.candidate) == (b.baseline, b.candidate);
+    let exists =
+        |pair: &&[Comparison]| pair[0].baseline.max(pair[0].candidate) < record.cells.len();
+    record.comparisons.chunk_by(same_pair).filter(exists).collect()
+}
+
+/// A cell's values of those varying settings that are `wanted`, such as `op read, wait event`.
+pub fn label(varying: &[&Setting], cell: &Cell, wanted: impl Fn(&str) -> bool) -> String {
+    let shown =
+        |setting: &&Setting| Some(format!("{} {}", setting.flag(), setting.show(&cell.settings)?));
+    varying
+        .iter()
+        .filter(|setting| wanted(setting.key))
+        .filter_map(shown)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// A paragraph's opening: its label in brackets, if it has one.
+pub fn bracketed(label: &str) -> String {
+    if label.is_empty() { String::new() } else { format!("[{label}] ") }
+}
+
+/// What changed, such as `wait poll to event`, and what the two cells share that others do not.
+pub fn subject(record: &Record, varying: &[&Setting], comparison: &Comparison) -> (String, String) {
+    let cells = [comparison.baseline, comparison.candidate].map(|index| &record.cells[index]);
+    let values =
+        |setting: &Setting| cells.map(|cell| setting.show(&cell.settings).unwrap_or("none".into()));
+    let changed =
+        SETTINGS.iter().find(|setting| Some(setting.key) == comparison.setting.as_deref());
+    let change = changed.map_or("before to after".into(), |setting| match values(setting) {
+        [before, after] if before == after => {
+            format!("{} {before} to itself, as a control", setting.flag())
+        }
+        [before, after] => format!("{} {before} to {after}", setting.flag()),
+    });
+    let is_shared = |key: &str| {
+        let shown =
+            |setting: &&&Setting| setting.key == key && matches!(values(setting), [a, b] if a == b);
+        Some(key) != comparison.setting.as_deref() && varying.iter().any(|setting| shown(&setting))
+    };
+    (change, label(varying, cells[1], is_shared))
+}
+
+/// A value of the comparison's metric.
+pub fn amount(comparison: &Comparison, value: f64) -> String {
+    match comparison.metric.as_str() {
+        "bytes_per_s" => format!("{} Gbit/s", units::significant(value * 8e-9)),
+        "ops_per_s" => format!("{}/s", units::quantity(value)),
+        _ => units::time(value),
+    }
+}
+
+fn signed(value: f64, show: impl Fn(f64) -> String) -> String {
+    format!("{}{}", if value < 0.0 { '-' } else { '+' }, show(value.abs()))
+}
+
+pub fn absolute(comparison: &Comparison) -> String {
+    signed(comparison.after - comparison.before, |value| amount(comparison, value))
+}
+
+fn percent(percent: f64) -> String {
+    format!("{percent:.*}%", usize::from(percent < 9.95))
+}
+
+pub fn relative(ratio: f64) -> String {
+    match ratio {
+        0.1..3.0 => signed(100.0 * (ratio - 1.0), percent),
+        _ => format!("{}×", units::significant(ratio)),
+    }
+}
+
+pub fn interval(comparison: &Comparison) -> Option<String> {
+    comparison.ci.map(|[low, high]| format!("{} to {}", relative(low), relative(high)))
+}
+
+pub fn verdict(comparison: &Comparison) -> &'static str {
+    match comparison.verdict {
+        _ if comparison.ci.is_none() => "no verdict",
+        Verdict::Higher => "higher",
+        Verdict::Lower => "lower",
+        Verdict::Same => "same",
+        Verdict::Inconclusive => "inconclusive",
+    }
+}
+
+pub fn name(comparison: &Comparison) -> &str {
+    comparison.metric().map_or(&comparison.metric, |metric| metric.name)
+}
+
+/// What it would take to settle an inconclusive comparison.
+pub fn doubt(comparison: &Comparison) -> Option<String> {
+    let (spread, detectable) = comparison
+        .spread_pct
+        .zip(comparison.detectable_pct)
+        .filter(|_| comparison.verdict == Verdict::Inconclusive)?;
+    let remedy = comparison
+        .rounds_needed
+        .map_or("no number of rounds is likely to settle it".into(), |rounds| {
+            format!("about {rounds} rounds would settle it")
+        });
+    Some(format!(
+        "Runs vary by {}, so a change of {} could have been seen; {remedy}.",
+        percent(spread),
+        percent(detectable)
+    ))
+}
+
+/// One pair's verdicts.
+pub fn paragraph(record: &Record, varying: &[&Setting], pair: &[Comparison]) -> String {
+    let (main, (change, shared)) = (&pair[0], subject(record, varying, &pair[0]));
+    let from_to = |found: &Comparison| {
+        format!("{} to {}", amount(found, found.before), amount(found, found.after))
+    };
+    let finding = match verdict(main) {
+        "same" => format!("is the same, within {}%", record.margin_pct.unwrap_or_default()),
+        "inconclusive" => "may or may not differ".into(),
+        "no verdict" => "has too few runs for a verdict".into(),
+        verdict => format!("is {verdict}"),
+    };
+    let interval =
+        interval(main).map(|interval| format!("; 95% interval {interval}")).unwrap_or_default();
+    let mut sentences = vec![format!(
+        "{}From {change}, {} {finding}: {} ({}, {}{interval}).",
+        bracketed(&shared),
+        name(main),
+        from_to(main),
+        absolute(main),
+        relative(main.ratio),
+    )];
+    sentences.extend(doubt(main));
+    let others = pair[1..].iter().map(|other| {
+        format!(
+            "{} {} ({}, {})",
+            name(other),
+            from_to(other),
+            relative(other.ratio),
+            verdict(other)
+        )
+    });
+    sentences.extend(
+        others.reduce(|all, next| format!("{all}; {next}")).map(|others| format!("Also {others}.")),
+    );
+    sentences.join(" ")
+}
+
+/// An event's extra time, at the first placement and then at each other.
+pub fn wake_ups(record: &Record, varying: &[&Setting]) -> Vec<String> {
+    let time = |nanos: f64| signed(nanos, units::time);
+    let sentence = |part: &rdmeter_record::WakeUp| {
+        let cell = record.cells.get(part.event)?;
+        let place = label(varying, cell, |key| PLACEMENT.contains(&key));
+        let rest = bracketed(&label(varying, cell, |key| {
+            !PLACEMENT.contains(&key) && !key.ends_with("wait")
+        }));
+        let figure = format!(
+            "{} (95% interval {} to {})",
+            time(part.ns),
+            time(part.ci[0]),
+            time(part.ci[1])
+        );
+        Some(match part.first {
+            None => format!("{rest}Wake-up: with {place}, an event takes {figure} beside polling."),
+            Some(_) => format!("{rest}Placement: with {place}, that gap changes by {figure}."),
+        })
+    };
+    record.wake_ups.iter().filter_map(sentence).collect()
+}

@@ -1,0 +1,195 @@
+//! What is said of records whose truth is known.
+
+use rdmeter_record::*;
+
+/// A record whose medians are `truth`, give or take `noise`, on a port that takes 220 B inline.
+fn record(flags: &str, noise: f64, truth: impl Fn(&Settings, u32) -> f64) -> Record {
+    let mut lists = Lists::default();
+    for (key, values) in flags.split(' ').map(|flag| flag.split_once('=').unwrap()) {
+        SETTINGS
+            .iter()
+            .find(|setting| setting.key == key)
+            .unwrap()
+            .extend(&mut lists, values)
+            .unwrap();
+    }
+    let plan = Plan::new(Test::Lat, &lists, false, 0).unwrap();
+    let command =
+        ["target/rdmeter", "lat", "a b", "--size=1..4M", "-o", "x", "--inline", "auto", "--json"];
+    let mut record = Record { command: command.map(Into::into).into(), ..Record::new(&plan) };
+    record.hosts.insert(
+        "a".into(),
+        Host { cache_bytes: vec![1 << 20], kernel: Some("6.1".into()), ..Host::default() },
+    );
+    for (index, cell) in (0..).zip(&mut record.cells) {
+        let size = cell.settings.size.unwrap().get();
+        let inline = Some(size <= 220 && cell.settings.inline != Some(Switch::Off));
+        let port = Port {
+            device: "mlx5_0".into(),
+            port: 1,
+            mtu: 4096,
+            inline,
+            inline_limit: Some(220),
+            ..Port::default()
+        };
+        (cell.local, cell.peer) = ("a".into(), "a".into());
+        cell.ran_on(Ends { local: Some(port.clone()), peer: Some(port) });
+        for round in 0..plan.rounds {
+            let nanos = truth(&cell.settings, round)
+                * (1.0 + noise * f64::from((round + 1) * (index + 3) * 7919).sin());
+            let whole = nanos as u64;
+            let histogram = Histogram {
+                min_ns: whole,
+                max_ns: whole,
+                sum_ns: whole,
+                buckets: vec![(whole, 1)],
+            };
+            let mut figures = Figures { latency_ns: histogram.latency(), ..Figures::default() };
+            (figures.bytes_per_s, figures.cpu.local.ns_per_op) =
+                (Some(f64::from(size) * 1e9 / nanos), Some(nanos / 2.0));
+            cell.runs.push(Run { round, figures, histogram: Some(histogram), ..Run::default() });
+        }
+    }
+    record.summarise(&plan);
+    record
+}
+
+fn size(cell: &Settings) -> f64 {
+    cell.size.unwrap().get().into()
+}
+
+#[track_caller]
+fn says(text: &str, words: &str) {
+    assert!(
+        text.split_whitespace().collect::<Vec<_>>().join(" ").contains(words),
+        "no '{words}' in:\n{text}"
+    );
+    let too_wide = text.lines().find(|line| {
+        line.chars().count() > 100
+            && !line.starts_with("    rdmeter")
+            && !line.starts_with(['|', '-'])
+    });
+    assert_eq!(too_wide, None);
+}
+
+#[test]
+fn a_verdict_gives_before_after_both_changes_and_the_cpu() {
+    let truth = |cell: &Settings, _| if cell.wait == Some(Wait::Event) { 3000.0 } else { 2000.0 };
+    let text = rdmeter_report::terminal(&record("wait=poll,event,poll", 0.0, truth));
+    says(
+        &text,
+        "From wait poll to event, the median is higher: 2.00 µs to 3.00 µs (+1.00 µs, +50%; 95% interval +50% to +50%). Also local CPU per op 1.00 µs to 1.50 µs (+50%, higher).",
+    );
+    says(&text, "From wait poll to itself, as a control, the median is the same, within 5%");
+    let noisy = record("wait=poll,event", 0.0, |cell, round| {
+        if round % 2 == 0 { truth(cell, round) } else { 6e6 / truth(cell, round) }
+    });
+    assert_eq!(noisy.comparisons[0].verdict, Verdict::Inconclusive);
+    for words in ["Runs vary by", "could have been seen", "rounds would settle it"] {
+        says(&rdmeter_report::terminal(&noisy), words);
+    }
+}
+
+#[test]
+fn more_comparisons_widen_each_interval_and_come_as_a_table() {
+    let [alone, among_nine] = ["wait=poll,event", "wait=poll,event size=64..16K"]
+        .map(|flags| record(flags, 0.1, |_, _| 2000.0));
+    let width = |record: &Record| record.comparisons[0].ci.map(|[low, high]| high / low).unwrap();
+    assert!(width(&among_nine).ln() > 1.5 * width(&alone).ln());
+    says(&rdmeter_report::terminal(&among_nine), "before after change 95% interval verdict");
+}
+
+#[test]
+fn a_smooth_curve_has_a_cost_a_peak_a_half_and_no_step() {
+    let latency = record("size=1..4M wait=poll", 0.02, |cell, _| 2000.0 + size(cell) / 10.0);
+    let curve = &latency.curves[0];
+    assert!(
+        (curve.fixed_cost_ns / 2000.0 - 1.0).abs() < 0.02
+            && (curve.peak_bytes_per_s / 1e10 - 1.0).abs() < 0.02
+    );
+    assert!((curve.half_peak_size.unwrap() / 20_000.0 - 1.0).abs() < 0.06, "{curve:?}");
+    assert!(curve.steps.is_empty() && curve.unsteady.is_empty());
+    for sizes in ["size=1..4M", "size=1..32K", "size=1..64K", "size=8K..4M"] {
+        let stream =
+            record(&format!("{sizes} wait=poll"), 0.02, |cell, _| (size(cell) / 10.0).max(2000.0));
+        assert_eq!(stream.curves[0].steps, [], "{sizes}");
+    }
+}
+
+#[test]
+fn a_step_has_a_suspect_until_a_cell_has_tested_it() {
+    let truth = |cell: &Settings, round: u32| {
+        let fetch = if cell.inline == Some(Switch::On) { 0.0 } else { 900.0 };
+        let wobble = if size(cell) == 131_072.0 && round.is_multiple_of(3) { 1.6 } else { 1.0 };
+        (2000.0 + fetch + size(cell) / if size(cell) > 1e6 { 5.0 } else { 10.0 }) * wobble
+    };
+    let text = rdmeter_report::terminal(&record("size=1..4M wait=poll", 0.01, truth));
+    says(&text, "From 128 B to 256 B the time steps by +4");
+    says(
+        &text,
+        "A suspect is the inline limit of 220 B. To test that: rdmeter lat 'a b' --size 64,128,256,512 --inline auto,off",
+    );
+    says(
+        &text,
+        "A suspect is a cache of 1 MiB. To test that: rdmeter lat 'a b' --inline auto --size 256K,512K,1M,2M --buffers hot,cold",
+    );
+    says(&text, "Runs disagree at 128 KiB (by 2");
+    assert_eq!(text.matches("the time steps").count(), 2, "{text}");
+
+    let tested =
+        rdmeter_report::terminal(&record("size=64..512 inline=auto,off wait=poll", 0.01, truth));
+    says(&tested, "It is not seen with inline off, which points to the inline limit of 220 B.");
+    let elsewhere = |cell: &Settings, _| if size(cell) > 200.0 { 3000.0 } else { 2000.0 };
+    let cleared = rdmeter_report::terminal(&record(
+        "size=64..512 inline=auto,off wait=poll",
+        0.01,
+        elsewhere,
+    ));
+    says(
+        &cleared,
+        "It is there with inline off too, so the inline limit of 220 B does not explain it.",
+    );
+}
+
+#[test]
+fn an_events_extra_time_is_split_into_wake_up_and_placement() {
+    let truth =
+        |cell: &Settings, _| match (cell.wait == Some(Wait::Event), cell.irq == Some(Irq::Other)) {
+            (false, other) => 2000.0 + 100.0 * f64::from(u8::from(other)),
+            (true, false) => 6000.0,
+            (true, true) => 9800.0,
+        };
+    let text = rdmeter_report::terminal(&record("wait=poll,event irq=same,other", 0.0, truth));
+    says(
+        &text,
+        "Wake-up: with irq same, an event takes +4.00 µs (95% interval +4.00 µs to +4.00 µs)",
+    );
+    says(&text, "Placement: with irq other, that gap changes by +3.70 µs");
+    assert_eq!(record("wait=poll,event", 0.0, truth).wake_ups, []);
+}
+
+#[test]
+fn a_diff_matches_cells_by_their_settings_and_lists_what_differed() {
+    let before = record("size=64,1K,4K wait=poll", 0.01, |cell, _| 2000.0 + size(cell));
+    let mut after = record("size=1K,64 wait=poll", 0.01, |cell, _| 2000.0 + 2.0 * size(cell));
+    after.hosts.get_mut("a").unwrap().kernel = Some("6.12|<b>".into());
+    let both = Record::diff(&before, &after, 0.05).unwrap();
+    let medians = both.comparisons.iter().filter(|found| found.metric == "latency_ns.p50");
+    let found: Vec<_> =
+        medians.map(|found| (found.baseline, found.candidate, found.verdict)).collect();
+    assert_eq!(found, [(1, 3, Verdict::Higher), (0, 4, Verdict::Same)]);
+    let text = rdmeter_report::diff(&both);
+    for words in [
+        "the test is unpaired",
+        "kernel: 6.1 before, 6.12|<b> after",
+        "[size 4K, inline off] has no match that ran, before",
+    ] {
+        says(&text, words);
+    }
+    says(&rdmeter_report::markdown(&both), r"6.12\|\<b\> after");
+    assert_eq!(rdmeter_report::regressions(&both, 0.05).len(), 2);
+    assert_eq!(
+        rdmeter_report::regressions(&Record::diff(&after, &before, 0.05).unwrap(), 0.05),
+        [""; 0]
+    );
+}
