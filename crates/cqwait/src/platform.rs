@@ -11,6 +11,8 @@ use crate::{Interest, Source, timer};
 
 /// A sleep this long needs no exact end, which saves a system call.
 const LOOSE_NS: u64 = 1_000_000_000;
+/// Centuries, which is as good as no timeout.
+const ENDLESS_NS: u64 = u64::MAX / 2;
 
 /// Why a sleep ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,7 @@ pub type PollFn = fn(&mut [libc::pollfd], c_int) -> c_int;
 pub struct System {
     epoch: Instant,
     poll: PollFn,
+    loose_ns: u64,
     watched: Vec<libc::pollfd>,
     timer: Option<OwnedFd>,
 }
@@ -60,16 +63,19 @@ pub struct System {
 impl Default for System {
     fn default() -> Self {
         // SAFETY: the pointer and the length describe the slice.
-        Self::sleeping_in(|watched, millis| unsafe {
+        let poll: PollFn = |watched, millis| unsafe {
             libc::poll(watched.as_mut_ptr(), watched.len() as _, millis)
-        })
+        };
+        Self { loose_ns: LOOSE_NS, ..Self::sleeping_in(poll) }
     }
 }
 
 impl System {
-    /// For descriptors that only their own library can sleep on, as rsockets need `rpoll`.
+    /// For descriptors that only their own library can sleep on, as rsockets need `rpoll`. A timer
+    /// among the descriptors ends each sleep, so `poll` is never given a timeout.
     pub fn sleeping_in(poll: PollFn) -> Self {
-        Self { epoch: Instant::now(), poll, watched: Vec::with_capacity(8), timer: None }
+        let (epoch, watched) = (Instant::now(), Vec::with_capacity(8));
+        Self { epoch, poll, loose_ns: ENDLESS_NS, watched, timer: None }
     }
 }
 
@@ -98,7 +104,7 @@ impl Platform for System {
         let from_others = watched.len();
 
         let mut millis = c_int::try_from(timeout_ns.div_ceil(1_000_000)).unwrap_or(-1);
-        if timeout_ns < LOOSE_NS {
+        if timeout_ns < self.loose_ns {
             let timer = match &mut self.timer {
                 Some(timer) => timer,
                 none => none.insert(timer::new()?),

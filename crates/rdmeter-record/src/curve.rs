@@ -150,10 +150,13 @@ fn step(record: &Record, points: &[Point], above: usize) -> Option<Step> {
     let proportional = low.time / f64::from(low.size);
     let usual = match (slope(above - 1), slope(above + 1)) {
         // A curve that ends at its knee is steeper than anything before it.
-        (_, None) => points
-            .iter()
-            .map(|point| point.time / f64::from(point.size))
-            .fold(proportional, f64::min),
+        (before, None) => {
+            let best = points
+                .iter()
+                .map(|point| point.time / f64::from(point.size))
+                .fold(proportional, f64::min);
+            before.unwrap_or(0.0).clamp(best, proportional)
+        }
         (before, Some(after)) => before.unwrap_or(0.0).max(after).clamp(0.0, proportional),
     };
     let expected = if high.time < low.time {

@@ -20,6 +20,10 @@ use crate::guest::Setup;
 use crate::{Context, Error, Fault, Request, Result, Topology};
 use qemu::{Accelerator, Machine};
 
+const EMULATED_BOOTS: u32 = 3;
+/// In the end of the console, which an error quotes.
+const CRASH: &str = "Kernel panic";
+
 /// What to boot.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -103,16 +107,24 @@ impl Lab {
             })?;
             Ok(Self { machines })
         };
+        // Emulated CPUs that run side by side now and then crash a kernel as it patches its own code.
+        let emulate = || {
+            (1..EMULATED_BOOTS).fold(boot(Accelerator::Emulation), |booted, _| {
+                booted.or_else(|error: Error| {
+                    if error.0.contains(CRASH) { boot(Accelerator::Emulation) } else { Err(error) }
+                })
+            })
+        };
         // /dev/kvm can be there and not work, as in some nested machines. Only a boot shows it.
         let verdict = cache.join("kvm-failed");
         let this_boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         if !qemu::kvm_is_offered()
             || std::fs::read(&verdict).is_ok_and(|failed_in| failed_in == this_boot)
         {
-            return boot(Accelerator::Emulation);
+            return emulate();
         }
         boot(Accelerator::Kvm).or_else(|_: Error| {
-            let lab = boot(Accelerator::Emulation)?;
+            let lab = emulate()?;
             // Only now is it plain that KVM was to blame.
             let _ = std::fs::write(&verdict, this_boot);
             Ok(lab)

@@ -20,6 +20,17 @@ pub fn turn() -> Turn {
 impl Turn {
     /// Runs a shell script in a guest with four links.
     pub fn run(&mut self, kernel: &str, script: &str) -> Ran {
+        match self.try_run(kernel, script) {
+            // The emulator's own fault does not repeat, and one that a test provokes does.
+            Err(error) if error.to_string().contains("Kernel panic") => {
+                self.try_run(kernel, script)
+            }
+            ran => ran,
+        }
+        .unwrap()
+    }
+
+    fn try_run(&mut self, kernel: &str, script: &str) -> rdmeter_lab::Result<Ran> {
         let guest = &mut self.0[KERNELS.iter().position(|&known| known == kernel).unwrap()];
         // A guest that fails is dropped, so the next test has a new one.
         let mut lab = guest.take().unwrap_or_else(|| {
@@ -33,9 +44,9 @@ impl Turn {
         let (mut output, mut errors) = (Vec::new(), Vec::new());
         let code = lab.run(Request::new(["sh", "-ec", script]), DEADLINE, &mut output, &mut errors);
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        let ran = Ran { code: code.unwrap().into(), output: text(output), errors: text(errors) };
+        let ran = Ran { code: code?.into(), output: text(output), errors: text(errors) };
         *guest = Some(lab);
-        ran
+        Ok(ran)
     }
 
     /// Runs it with faults, which are cleared however it ends.

@@ -121,8 +121,10 @@ impl Stream {
     fn await_readable(&self, timeout: Duration) -> io::Result<()> {
         let mut watched = [pollfd { fd: self.number, events: libc::POLLIN, revents: 0 }];
         let start = Instant::now();
-        // The library's own thread can take a connection's event, and then no sleeper is woken.
-        while checked(rpoll(&mut watched, 5))? == 0 {
+        // The library's own thread can take a connection's event, and then no sleeper is woken. And in
+        // rdma-core 44, an rpoll that times out leaves every later one spinning for ever.
+        while checked(rpoll(&mut watched, 0))? == 0 {
+            std::thread::sleep(Duration::from_millis(1));
             if start.elapsed() > timeout {
                 return Err(io::ErrorKind::TimedOut.into());
             }
