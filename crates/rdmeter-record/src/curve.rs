@@ -48,7 +48,7 @@ pub struct Step {
 /// A limit that coincides with a step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Suspect {
-    /// The setting that can test it: `inline`, `blueflame`, `mtu` or `buffers`, for a cache.
+    /// The setting that can test it: `inline`, `blueflame`, `mtu`, `signal_every`, or `buffers`, for a cache.
     pub setting: String,
     /// The limit, if it is known.
     pub limit_bytes: Option<u64>,
@@ -95,6 +95,24 @@ impl<'a> Point<'a> {
 }
 
 impl Curve {
+    /// Whether the time grows more over `step` on this curve than on `other`. It is the same if it
+    /// is within half of the least step.
+    pub fn step_beside(&self, other: &Self, step: &Step, record: &Record) -> Option<Verdict> {
+        let growth = |curve: &Self| {
+            let points = || {
+                curve.cells.iter().filter_map(|&index| Point::new(index, record.cells.get(index)?))
+            };
+            let [low, high] =
+                [step.from, step.to].map(|size| points().find(|point| point.size == size));
+            Some(paired(&low?.by_round, &high?.by_round, |low, high| high / low))
+        };
+        let log = estimate(
+            &paired(&growth(other)?, &growth(self)?, |there, here| here / there),
+            f64::ln,
+        )?;
+        Some(log.verdict(self.steps.len(), LEAST_STEP / 2.0))
+    }
+
     /// The curve through these cells, if enough of them ran.
     pub fn through(record: &Record, cells: &[usize]) -> Option<Self> {
         let mut points: Vec<Point> =
@@ -196,6 +214,9 @@ fn suspects(record: &Record, low: &Point, high: &Point) -> Vec<Suspect> {
         if (low.size..high.size).contains(&above.mtu) {
             found.push(suspect("mtu", Some(above.mtu.into())));
         }
+    }
+    if low.cell.settings.signal_every != high.cell.settings.signal_every {
+        found.push(suspect("signal_every", None));
     }
     // A message has a source and a target, which one machine may have to cache together.
     let crossed = u64::from(low.size)..=2 * u64::from(high.size);

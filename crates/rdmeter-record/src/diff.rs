@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Cell, Comparison, FEWEST_ROUNDS, Pair, Record, SETTINGS, Setting, Warning};
+use crate::{Cell, Comparison, FEWEST_ROUNDS, Pair, Record, SETTINGS, Setting, Warning, units};
 
 /// Settings that rdmeter may have chosen differently on the two occasions.
 const CHOSEN: [&str; 8] =
@@ -16,7 +16,7 @@ impl Record {
     /// warnings. It fails, with the reason, if nothing can be compared.
     pub fn diff(before: &Self, after: &Self, margin: f64) -> Result<Self, String> {
         let pairs = matches(before, after);
-        let mut both = Self { margin_pct: Some(100.0 * margin), ..Self::default() };
+        let mut both = Self { margin_pct: Some(units::percent(margin)), ..Self::default() };
         for (side, record) in [("before", before), ("after", after)] {
             let rename = |name: &String| format!("{name} ({side})");
             both.hosts.extend(record.hosts.iter().map(|(name, host)| (rename(name), host.clone())));
@@ -51,12 +51,27 @@ impl Record {
                     .any(|found| found.baseline == index || found.candidate == index)
             };
             let alone = (first..).zip(&record.cells).filter(|&(index, _)| !is_compared(index));
-            warnings.extend(alone.map(|(_, cell)| {
-                Warning::new(
-                    "unmatched",
-                    format!("[{}] has no match that ran, {side}.", record.label(cell)),
-                )
-            }));
+            let varying = record.varying();
+            let name = |cell: &Cell| match cell.label(&varying, |_| true) {
+                label if label.is_empty() => "The cell".into(),
+                label => format!("[{label}]"),
+            };
+            let unmatched = |cell| format!("{} has no match that ran, {side}.", name(cell));
+            warnings.extend(alone.map(|(_, cell)| Warning::new("unmatched", unmatched(cell))));
+            let failure = |cell: &Cell| {
+                Some(format!(
+                    "{} failed, {side}: {}",
+                    name(cell),
+                    cell.error.as_ref().filter(|_| !cell.skipped)?
+                ))
+            };
+            warnings.extend(
+                record
+                    .cells
+                    .iter()
+                    .filter_map(failure)
+                    .map(|message| Warning::new("failed", message)),
+            );
             // A figure from an emulator or a stand-in must stay labelled.
             let labels = ["emulated", "software-device", "shared-memory", "verifying"];
             warnings.extend(

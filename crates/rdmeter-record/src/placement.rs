@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::figures::add_counters;
-use crate::{Cell, Counters, Warning};
+use crate::{Cell, Counters, Port, Warning};
 
 /// Steering has worked if this share of a device's interrupts came where they were sent.
 const STEERED_INTERRUPTS: f64 = 0.8;
@@ -60,14 +60,14 @@ impl Placement {
     }
 
     /// An adapter that is polled raises no interrupt, but software needs a softirq for its packets.
-    fn misplaced(&self, is_adapter: bool, operations: u64) -> Option<String> {
+    fn misplaced(&self, port: Option<&Port>, operations: u64) -> Option<String> {
         let (what, (there, all), least) = match self.steered(&self.interrupts) {
             _ if self.steered_to.is_empty() => return None,
-            (_, 0.0) if is_adapter => return None,
+            (_, 0.0) if port.is_some_and(|port| !port.software) => return None,
             (_, 0.0) => ("softirqs", self.steered(&self.softirqs), STEERED_SOFTIRQS),
             counts => ("interrupts", counts, STEERED_INTERRUPTS),
         };
-        let is_unseen = !is_adapter && all < operations as f64 / 100.0;
+        let is_unseen = port.is_some() && what == "softirqs" && all < operations as f64 / 100.0;
         let remedy = if is_unseen {
             " A device that talks to itself skips the network stack: use a link."
         } else {
@@ -86,8 +86,8 @@ pub(crate) fn warnings(cell: &Cell) -> Vec<Warning> {
     for ((end, placement), (_, port)) in
         cell.figures.placement.named().into_iter().zip(cell.ports.named())
     {
-        let is_adapter = port.as_ref().is_some_and(|port| !port.software);
-        if let Some(what) = placement.misplaced(is_adapter, cell.figures.operations.unwrap_or(0)) {
+        if let Some(what) = placement.misplaced(port.as_ref(), cell.figures.operations.unwrap_or(0))
+        {
             found.push(Warning::new("misplaced", format!("At the {end} end, {what}")));
         }
         if placement.irqbalance {
@@ -116,7 +116,6 @@ pub(crate) fn warnings(cell: &Cell) -> Vec<Warning> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Port;
 
     #[test]
     fn steering_that_did_not_work_is_told_from_steering_that_had_nothing_to_do() {

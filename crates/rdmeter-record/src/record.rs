@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::values::{Connect, DeviceName, Mtu, QpType, Transport};
 use crate::{
     Comparison, Curve, Ends, FEWEST_ROUNDS, Figures, Histogram, Host, Plan, Port, Schedule, Series,
-    Settings, Slo, WakeUp, Warning,
+    Setting, Settings, Slo, WakeUp, Warning, units,
 };
 
 const FORMAT: &str = "rdmeter";
@@ -153,7 +153,7 @@ impl Record {
             seed: Some(plan.seed),
             rounds: Some(plan.rounds),
             schedule: Some(plan.schedule),
-            margin_pct: Some(100.0 * plan.margin),
+            margin_pct: Some(units::percent(plan.margin)),
             cells: plan.cells.iter().map(cell).collect(),
             ..Self::default()
         }
@@ -185,8 +185,8 @@ impl Record {
 
     /// The settings whose values differ between cells. One that only follows another is no second
     /// difference, and neither is a choice that only some cells got far enough to make.
-    pub fn varying(&self) -> Vec<&'static crate::Setting> {
-        let varies = |setting: &&crate::Setting| {
+    pub fn varying(&self) -> Vec<&'static Setting> {
+        let varies = |setting: &&Setting| {
             let shown = self.cells.iter().filter_map(|cell| setting.show(&cell.settings));
             let values: Vec<String> = shown.filter(|value| value != "auto").collect();
             // A cell that never opened its device has the name without the port.
@@ -212,14 +212,24 @@ impl Record {
 
     /// Names a cell by what sets it apart, such as `op read, wait event`. Empty if nothing does.
     pub fn label(&self, cell: &Cell) -> String {
-        let shown = |setting: &crate::Setting| {
-            Some(format!("{} {}", setting.flag(), setting.show(&cell.settings)?))
-        };
-        self.varying().into_iter().filter_map(shown).collect::<Vec<_>>().join(", ")
+        cell.label(&self.varying(), |_| true)
     }
 }
 
 impl Cell {
+    /// Its values of those of `settings` whose keys are `wanted`, such as `op read, wait event`.
+    pub fn label(&self, settings: &[&Setting], wanted: impl Fn(&str) -> bool) -> String {
+        let shown = |setting: &&Setting| {
+            Some(format!("{} {}", setting.flag(), setting.show(&self.settings)?))
+        };
+        settings
+            .iter()
+            .filter(|setting| wanted(setting.key))
+            .filter_map(shown)
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
     /// Notes the ports that a run used, and what they made of `auto`.
     pub fn ran_on(&mut self, ports: Ends<Option<Port>>) {
         let name = |port: &Port| DeviceName { name: port.device.clone(), port: Some(port.port) };

@@ -97,6 +97,10 @@ fn complete_placement(cell: &mut Settings, lists: &Lists) {
     for irq in [&mut cell.irq, &mut cell.peer_irq] {
         *irq = (cell.transport != Some(Transport::Shm)).then(|| irq.unwrap_or(Irq::Any));
     }
+    // Whichever end touches a shared page first decides its node.
+    if cell.transport == Some(Transport::Shm) {
+        (cell.numa_node, cell.peer_numa_node) = (None, None);
+    }
     cell.pages.get_or_insert(Pages::Normal);
     if cell.test == Test::Rpc || *cell.buffers.get_or_insert(Buffering::Hot) == Buffering::Hot {
         cell.pool = None;

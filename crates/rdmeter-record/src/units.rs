@@ -81,6 +81,11 @@ pub fn about_bytes(bytes: f64) -> String {
     }
 }
 
+/// A share in percent, without the error that multiplying brings.
+pub fn percent(share: f64) -> f64 {
+    (share * 1e6).round() / 1e4
+}
+
 /// Nanoseconds to three significant digits, in the unit that suits them.
 pub fn time(nanos: f64) -> String {
     scaled(nanos, &[" ns", " µs", " ms", " s"])

@@ -29,10 +29,13 @@ impl Warning {
 }
 
 pub(crate) fn find(record: &Record) -> Vec<Warning> {
-    let mut found = about_the_setup(record);
+    let (mut found, varying) = (about_the_setup(record), record.varying());
     for cell in record.cells.iter().filter(|cell| !cell.runs.is_empty()) {
         let mut about_cell = about_cell(cell).into_iter().peekable();
-        let label = about_cell.peek().map(|_| record.label(cell)).filter(|label| !label.is_empty());
+        let label = about_cell
+            .peek()
+            .map(|_| cell.label(&varying, |_| true))
+            .filter(|label| !label.is_empty());
         found.extend(about_cell.map(|warning| match &label {
             Some(label) => Warning { message: format!("[{label}] {}", warning.message), ..warning },
             None => warning,

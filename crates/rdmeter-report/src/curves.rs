@@ -1,12 +1,10 @@
 //! A sweep of sizes, in sentences.
 
-use rdmeter_record::{Curve, Record, Setting, Step, Suspect, units};
+use rdmeter_record::{Curve, Record, Setting, Step, Suspect, Verdict, units};
 
-use crate::findings::{bracketed, label, relative};
+use crate::findings::{bracketed, relative};
 
 pub const BEFORE_COMMAND: &str = "To test that: ";
-/// Settings whose defaults follow the size.
-const FOLLOW_SIZE: [&str; 3] = ["size", "response_size", "signal_every"];
 
 pub fn explain(record: &Record, varying: &[&Setting]) -> Vec<String> {
     let exists = |curve: &&Curve| {
@@ -40,12 +38,10 @@ impl Sweep<'_> {
     fn label(&self, curve: &Curve, wanted: impl Fn(&str) -> bool) -> String {
         let first = |curve: &Curve| &self.record.cells[curve.cells[0]];
         let differs = |key: &str| {
-            let value = |curve: &Curve| label(self.varying, first(curve), |other| other == key);
+            let value = |curve: &Curve| first(curve).label(self.varying, |other| other == key);
             self.curves.iter().any(|other| value(other) != value(curve))
         };
-        label(self.varying, first(curve), |key| {
-            !FOLLOW_SIZE.contains(&key) && wanted(key) && differs(key)
-        })
+        first(curve).label(self.varying, |key| key != "size" && wanted(key) && differs(key))
     }
 
     fn explain(&self, curve: &Curve) -> Vec<String> {
@@ -101,6 +97,9 @@ impl Sweep<'_> {
         let (what, values) = match key {
             "inline" => (format!("the inline limit of {limit}"), "auto,off".into()),
             "blueflame" => ("the largest request that BlueFlame takes".into(), "on,off".into()),
+            "signal_every" => {
+                ("rdmeter's own default for --signal-every, which changes there".into(), "1".into())
+            }
             "mtu" => {
                 let mtu = suspect.limit_bytes.unwrap_or_default();
                 (
@@ -131,15 +130,22 @@ impl Sweep<'_> {
             );
         };
         let with = self.label(other, |other| other == key);
-        match other.steps.iter().any(|there| there.from == step.from) {
-            true => format!("It is there with {with} too, so {what} does not explain it."),
-            false => format!("It is not seen with {with}, which points to {what}."),
+        match (curve.step_beside(other, step, self.record), step.change_pct > 0.0) {
+            (Some(Verdict::Same), _) => {
+                format!("It is there with {with} too, so {what} does not explain it.")
+            }
+            (Some(Verdict::Higher), true) | (Some(Verdict::Lower), false) => {
+                format!("It is smaller or gone with {with}, which points to {what}.")
+            }
+            _ => format!(
+                "A suspect is {what}, which the cells with {with} neither confirm nor clear."
+            ),
         }
     }
 
     /// The record's own command, with these sizes and this list in place of its own.
     fn command(&self, sizes: &[u32], key: &str, values: &str) -> String {
-        let flag = format!("--{key}");
+        let flag = format!("--{}", key.replace('_', "-"));
         let replaced = ["--size", &flag, "-o", "--output"];
         let (mut words, mut given) =
             (vec!["rdmeter".to_owned()], self.record.command.iter().skip(1));

@@ -1,6 +1,6 @@
 //! Verdicts, as sentences or as the rows of a table.
 
-use rdmeter_record::{Cell, Comparison, Record, SETTINGS, Setting, Verdict, units};
+use rdmeter_record::{Comparison, Record, SETTINGS, Setting, Verdict, units};
 
 const PLACEMENT: [&str; 4] = ["cpu", "peer_cpu", "irq", "peer_irq"];
 
@@ -11,18 +11,6 @@ pub fn by_pair(record: &Record) -> Vec<&[Comparison]> {
     let exists =
         |pair: &&[Comparison]| pair[0].baseline.max(pair[0].candidate) < record.cells.len();
     record.comparisons.chunk_by(same_pair).filter(exists).collect()
-}
-
-/// A cell's values of those varying settings that are `wanted`, such as `op read, wait event`.
-pub fn label(varying: &[&Setting], cell: &Cell, wanted: impl Fn(&str) -> bool) -> String {
-    let shown =
-        |setting: &&Setting| Some(format!("{} {}", setting.flag(), setting.show(&cell.settings)?));
-    varying
-        .iter()
-        .filter(|setting| wanted(setting.key))
-        .filter_map(shown)
-        .collect::<Vec<_>>()
-        .join(", ")
 }
 
 /// A paragraph's opening: its label in brackets, if it has one.
@@ -43,12 +31,23 @@ pub fn subject(record: &Record, varying: &[&Setting], comparison: &Comparison) -
         }
         [before, after] => format!("{} {before} to {after}", setting.flag()),
     });
-    let is_shared = |key: &str| {
-        let shown =
-            |setting: &&&Setting| setting.key == key && matches!(values(setting), [a, b] if a == b);
-        Some(key) != comparison.setting.as_deref() && varying.iter().any(|setting| shown(&setting))
+    let is_other = |setting: &&&Setting| Some(setting.key) != comparison.setting.as_deref();
+    let (shared, moved): (Vec<&Setting>, Vec<_>) = varying
+        .iter()
+        .filter(is_other)
+        .partition(|setting| matches!(values(setting), [a, b] if a == b));
+    // A default can follow the setting that is compared, and must not change unsaid.
+    let has_both = |setting: &&Setting| {
+        changed.is_some() && cells.iter().all(|cell| setting.show(&cell.settings).is_some())
     };
-    (change, label(varying, cells[1], is_shared))
+    let moved = moved
+        .into_iter()
+        .filter(has_both)
+        .map(|setting| format!("{} {}", setting.flag(), values(setting).join(" to ")));
+    let also = moved
+        .reduce(|all, next| format!("{all} and {next}"))
+        .map(|all| format!(" (and with it {all})"));
+    (change + &also.unwrap_or_default(), cells[1].label(&shared, |_| true))
 }
 
 /// A value of the comparison's metric.
@@ -158,10 +157,10 @@ pub fn wake_ups(record: &Record, varying: &[&Setting]) -> Vec<String> {
     let time = |nanos: f64| signed(nanos, units::time);
     let sentence = |part: &rdmeter_record::WakeUp| {
         let cell = record.cells.get(part.event)?;
-        let place = label(varying, cell, |key| PLACEMENT.contains(&key));
-        let rest = bracketed(&label(varying, cell, |key| {
-            !PLACEMENT.contains(&key) && !key.ends_with("wait")
-        }));
+        let place = cell.label(varying, |key| PLACEMENT.contains(&key));
+        let rest = bracketed(
+            &cell.label(varying, |key| !PLACEMENT.contains(&key) && !key.ends_with("wait")),
+        );
         let figure = format!(
             "{} (95% interval {} to {})",
             time(part.ns),

@@ -7,7 +7,6 @@ use rdmeter_record::{
 };
 
 use crate::columns::coarse_percent;
-use crate::findings::label;
 
 /// Settings that the title or the lines about ports already give.
 const TOLD_ELSEWHERE: [&str; 10] = [
@@ -141,7 +140,7 @@ pub fn slo(record: &Record) -> Vec<String> {
     let Some(slo) = &record.slo else { return Vec::new() };
     let varying = record.varying();
     let name = |index: usize| {
-        Some(label(&varying, record.cells.get(index)?, |key| key != "rate"))
+        Some(record.cells.get(index)?.label(&varying, |key| key != "rate"))
             .filter(|name| !name.is_empty())
     };
     let rate = |rate: u32| format!("{}/s", units::quantity(rate.into()));

@@ -1,7 +1,7 @@
 //! A record as text for a terminal.
 
 use comfy_table::{CellAlignment, Table, presets};
-use rdmeter_record::{Cell, Comparison, Goal, Record, Setting};
+use rdmeter_record::{Cell, Comparison, Goal, Record, Setting, Verdict};
 
 use crate::columns::{self, Column};
 use crate::{curves, findings, prose, verdict_table};
@@ -60,10 +60,12 @@ pub fn terminal(record: &Record) -> String {
     blocks.push(paragraphs(problems(record)));
     blocks.push(notes(record));
     let varying = record.varying();
-    let is_main = |pair: &[Comparison], found: &Comparison| {
-        found == &pair[0] || found.metric.starts_with("cpu.local")
+    let is_notable = |pair: &[Comparison], found: &Comparison| {
+        found == &pair[0]
+            || found.metric.starts_with("cpu.local")
+            || matches!(found.verdict, Verdict::Higher | Verdict::Lower)
     };
-    blocks.extend(verdicts(record, &varying, is_main));
+    blocks.extend(verdicts(record, &varying, is_notable));
     blocks.extend([findings::wake_ups(record, &varying), prose::slo(record)].map(paragraphs));
     blocks.push(paragraphs(curves::explain(record, &varying)));
     page(blocks)
@@ -155,14 +157,15 @@ pub fn regressions(both: &Record, margin: f64) -> Vec<String> {
 
 /// One line for each different error, with the cells that it befell.
 pub fn problems(record: &Record) -> Vec<String> {
+    let varying = record.varying();
     let mut found: Vec<((bool, &String), Vec<String>)> = Vec::new();
     for cell in &record.cells {
         let Some(problem) = cell.error.as_ref().map(|error| (cell.skipped, error)) else {
             continue;
         };
         match found.iter_mut().find(|(known, _)| *known == problem) {
-            Some((_, labels)) => labels.push(record.label(cell)),
-            None => found.push((problem, vec![record.label(cell)])),
+            Some((_, labels)) => labels.push(cell.label(&varying, |_| true)),
+            None => found.push((problem, vec![cell.label(&varying, |_| true)])),
         }
     }
     let line = |((skipped, error), labels): ((bool, &String), Vec<String>)| {
@@ -176,12 +179,13 @@ pub fn problems(record: &Record) -> Vec<String> {
     found.into_iter().map(line).collect()
 }
 
-/// One line for each cell that misses a goal. A cell that was skipped misses none.
+/// One line for each cell that misses a goal. A cell that never ran, being skipped, misses none.
 pub fn misses(record: &Record, goals: &[Goal]) -> Vec<String> {
-    let cells = record.cells.iter().filter(|cell| !cell.skipped);
+    let varying = record.varying();
+    let cells = record.cells.iter().filter(|cell| !cell.skipped || !cell.runs.is_empty());
     let pairs = cells.flat_map(|cell| goals.iter().map(move |goal| (cell, goal)));
     let line = |(cell, goal): (&Cell, &Goal)| {
-        let label = Some(record.label(cell))
+        let label = Some(cell.label(&varying, |_| true))
             .filter(|label| !label.is_empty())
             .map(|label| format!(" [{label}]"));
         let figure = goal.show(&cell.figures).unwrap_or("not measured".into());

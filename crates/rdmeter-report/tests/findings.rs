@@ -91,6 +91,15 @@ fn a_verdict_gives_before_after_both_changes_and_the_cpu() {
 }
 
 #[test]
+fn a_default_that_follows_the_compared_setting_is_named() {
+    let text =
+        rdmeter_report::terminal(&record("measure=completion,pingpong wait=poll", 0.0, |_, _| {
+            2000.0
+        }));
+    says(&text, "From measure completion to pingpong (and with it op write to write-imm)");
+}
+
+#[test]
 fn more_comparisons_widen_each_interval_and_come_as_a_table() {
     let [alone, among_nine] = ["wait=poll,event", "wait=poll,event size=64..16K"]
         .map(|flags| record(flags, 0.1, |_, _| 2000.0));
@@ -138,7 +147,10 @@ fn a_step_has_a_suspect_until_a_cell_has_tested_it() {
 
     let tested =
         rdmeter_report::terminal(&record("size=64..512 inline=auto,off wait=poll", 0.01, truth));
-    says(&tested, "It is not seen with inline off, which points to the inline limit of 220 B.");
+    says(
+        &tested,
+        "It is smaller or gone with inline off, which points to the inline limit of 220 B.",
+    );
     let elsewhere = |cell: &Settings, _| if size(cell) > 200.0 { 3000.0 } else { 2000.0 };
     let cleared = rdmeter_report::terminal(&record(
         "size=64..512 inline=auto,off wait=poll",

@@ -18,7 +18,7 @@ pub struct Options {
     /// A change within this is called the same
     #[arg(long, value_name = "PERCENT", default_value = "5%")]
     margin: Percent,
-    /// Exit with 3 if any figure's whole interval is worse than the margin
+    /// Exit with 3 if any figure's whole interval is worse than the margin, or a cell of AFTER failed
     #[arg(long)]
     fail_on_regression: bool,
     /// Exit with 3 unless every cell of AFTER meets this goal, such as 'latency_ns.p99<20us'
@@ -50,6 +50,8 @@ pub fn run(options: &Options) -> Outcome {
     let mut misses = rdmeter_report::misses(&after, &options.expect);
     if options.fail_on_regression {
         misses.extend(rdmeter_report::regressions(&both, margin));
+        misses
+            .extend(after.failed().then(|| "A regression: a cell failed after the change".into()));
     }
     misses.iter().for_each(|miss| console::remark(&format!("rdmeter: {miss}")));
     Ok(ExitCode::from(if misses.is_empty() { 0 } else { 3 }))

@@ -10,6 +10,7 @@ mod read;
 mod save;
 mod serve;
 mod settings;
+mod signals;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -12,7 +12,6 @@ use rdmeter_record::{
     Cell, Goal, Irq, Job, Limit, Lists, Percent, Plan, Record, SETTINGS, Schedule, Slo, Test,
     Transport, Warning, units,
 };
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::save::Destination;
 use crate::{Failure, Outcome, console, progress};
@@ -168,7 +167,7 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
         Token::from_environment().as_ref(),
     )?;
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+    for signal in crate::signals::ending() {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
     let (started, mut variant_of) = (SystemTime::now(), Vec::from_iter(0..plan.cells.len()));

@@ -1,7 +1,6 @@
 //! `serve`: the far end.
 
 use rdmeter_engine::control::{DEFAULT_PORT, Peer, Server, TOKEN_VARIABLE, Token};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::{Outcome, console};
@@ -30,7 +29,7 @@ pub fn run(options: &Options) -> Outcome {
         Server::bind(options.listen.as_ref(), token, crate::worker_command(options.allow_tuning))?;
     if options.allow_tuning {
         // Its workers die with it, too suddenly to put anything back themselves.
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
+        let mut signals = Signals::new(crate::signals::ending())?;
         std::thread::spawn(move || {
             for signal in &mut signals {
                 rdmeter_engine::host::restore_own();

@@ -75,6 +75,7 @@ impl Worker {
         if self.await_exit().is_none()
             && let Some(mut child) = self.child.take()
         {
+            crate::host::restore_own();
             std::thread::spawn(move || child.wait());
         }
     }

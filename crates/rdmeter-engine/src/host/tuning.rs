@@ -96,7 +96,7 @@ pub fn restore_abandoned() -> Vec<String> {
     restore(&Root::real(), is_abandoned)
 }
 
-/// Puts back the machine's settings that this process's workers changed, as it is about to end.
+/// Puts back the machine's settings that this process's workers changed, though they live on.
 pub fn restore_own() {
     let this = std::process::id().to_string();
     restore(&Root::real(), |journal| {

@@ -59,6 +59,12 @@ fn diff_judges_saved_records_and_gates_a_script() {
         std::fs::write(folder.path().join("other"), text).unwrap();
         diff("fast other").exits(code).says(told);
     }
+    std::fs::write(
+        folder.path().join("other"),
+        saved.replacen("\"error\":null", "\"error\":\"no link\"", 1),
+    )
+    .unwrap();
+    diff("fast other --fail-on-regression").exits(3).says("The cell failed, after: no link");
     diff("fast missing").exits(2).says("cannot read missing");
 }
 
@@ -181,5 +187,5 @@ fn steering_needs_leave_at_the_end_that_it_changes() {
     let server = crate::serve::Server::start(rdmeter("serve --no-auth"));
     let asked = format!("lat {} --transport tcp --peer-irq same --allow-tuning", server.address);
     rdmeter(&asked).run().exits(1).says("at the peer: steering changes machine-wide settings");
-    rdmeter("lat --transport shm --numa-node 1000").run().exits(1).says("NUMA node 1000");
+    rdmeter("lat --transport tcp --numa-node 1000").run().exits(1).says("NUMA node 1000");
 }

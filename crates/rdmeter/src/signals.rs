@@ -1,0 +1,13 @@
+//! The signals that ask a program to end.
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+/// Without SIGHUP under `nohup`, which a handler would overrule.
+pub fn ending() -> Vec<i32> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let hangs_up = ignored.is_none_or(|mask| mask >> (SIGHUP - 1) & 1 == 0);
+    [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangs_up.then_some(SIGHUP)).collect()
+}
