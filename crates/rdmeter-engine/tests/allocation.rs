@@ -12,7 +12,7 @@ use rdmeter_engine::transport::socket::{Tcp, Udp};
 use rdmeter_engine::transport::verbs::Verbs;
 use rdmeter_engine::transport::{Role, Setup, Transport};
 use rdmeter_engine::workload::{Controls, Milestone, Part};
-use rdmeter_record::{Job, Limit, Lists, Plan, SETTINGS, Schedule, Test};
+use rdmeter_record::{Job, Limit, Lists, Plan, Schedule, Test};
 
 thread_local! {
     static WATCHED: RefCell<Option<Arc<Controls>>> = const { RefCell::new(None) };
@@ -47,16 +47,7 @@ fn check<T: Transport + Send>(test: Test, flags: &str)
 where
     T::Address: Send,
 {
-    let mut lists = Lists::default();
-    for (key, values) in flags.split(' ').map(|flag| flag.split_once('=').unwrap()) {
-        SETTINGS
-            .iter()
-            .find(|setting| setting.key == key)
-            .unwrap()
-            .extend(&mut lists, values)
-            .unwrap();
-    }
-    for cell in Plan::new(test, &lists, false, 0).unwrap().cells {
+    for cell in Plan::new(test, &Lists::parse(flags).unwrap(), false, 0).unwrap().cells {
         let job = Job::new(&cell).unwrap();
         let setup = |role| Setup {
             job: job.clone(),

@@ -79,6 +79,21 @@ impl Setting {
     }
 }
 
+impl Lists {
+    /// From words such as `wait=poll,event`, for programs that make plans.
+    pub fn parse(words: &str) -> Result<Self, String> {
+        let mut lists = Self::default();
+        for word in words.split_whitespace() {
+            let (key, values) = word.split_once('=').unwrap_or((word, ""));
+            let setting = SETTINGS.iter().find(|setting| setting.key == key);
+            setting
+                .ok_or_else(|| format!("there is no setting '{key}'"))?
+                .extend(&mut lists, values)?;
+        }
+        Ok(lists)
+    }
+}
+
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $key:ident: $value:ty, $value_name:literal, [$($test:ident),+];)+) => {
         /// One value of every setting: a cell. A setting that does not apply is `None`.

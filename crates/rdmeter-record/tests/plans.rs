@@ -1,18 +1,9 @@
 //! Which cells lists make, and which of them are compared.
 
-use rdmeter_record::{Lists, Plan, Record, SETTINGS, Test};
+use rdmeter_record::{Lists, Plan, Record, Test};
 
 fn plan(test: Test, flags: &str) -> Plan {
-    let mut lists = Lists::default();
-    for (key, values) in flags.split(' ').map(|flag| flag.split_once('=').unwrap()) {
-        SETTINGS
-            .iter()
-            .find(|setting| setting.key == key)
-            .unwrap()
-            .extend(&mut lists, values)
-            .unwrap();
-    }
-    Plan::new(test, &lists, false, 7).unwrap()
+    Plan::new(test, &Lists::parse(flags).unwrap(), false, 7).unwrap()
 }
 
 fn pairs(flags: &str) -> Vec<String> {

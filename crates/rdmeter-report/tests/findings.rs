@@ -4,16 +4,7 @@ use rdmeter_record::*;
 
 /// A record whose medians are `truth`, give or take `noise`, on a port that takes 220 B inline.
 fn record(flags: &str, noise: f64, truth: impl Fn(&Settings, u32) -> f64) -> Record {
-    let mut lists = Lists::default();
-    for (key, values) in flags.split(' ').map(|flag| flag.split_once('=').unwrap()) {
-        SETTINGS
-            .iter()
-            .find(|setting| setting.key == key)
-            .unwrap()
-            .extend(&mut lists, values)
-            .unwrap();
-    }
-    let plan = Plan::new(Test::Lat, &lists, false, 0).unwrap();
+    let plan = Plan::new(Test::Lat, &Lists::parse(flags).unwrap(), false, 0).unwrap();
     let command =
         ["target/rdmeter", "lat", "a b", "--size=1..4M", "-o", "x", "--inline", "auto", "--json"];
     let mut record = Record { command: command.map(Into::into).into(), ..Record::new(&plan) };
