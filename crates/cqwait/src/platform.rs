@@ -12,7 +12,7 @@ use crate::{Interest, Source, timer};
 /// A sleep this long needs no exact end, which saves a system call.
 const LOOSE_NS: u64 = 1_000_000_000;
 /// Centuries, which is as good as no timeout.
-const ENDLESS_NS: u64 = u64::MAX / 2;
+pub(crate) const ENDLESS_NS: u64 = u64::MAX / 2;
 
 /// Why a sleep ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,9 +17,9 @@ pub enum Policy {
     /// Learn when completions tend to come, spin then, and sleep otherwise.
     ///
     /// It spins through waits that are cheaper than a sleep. If longer ones have a length that can
-    /// be foreseen, it sleeps most of each and wakes just in time to spin. While it spins it gives way
-    /// to other threads, and it stops where spinning holds up the completion even so. It learns from its own last few dozen waits, so give each
-    /// kind of wait a waiter of its own.
+    /// be foreseen, it sleeps most of each and wakes just in time to spin. While it spins it gives
+    /// way to other threads, and it stops where spinning holds up the completion even so. It learns
+    /// from its own last few dozen waits, so give each kind of wait a waiter of its own.
     Adaptive {
         /// The share of a core, from 0 to 1, for spinning that costs more than sleeping would.
         budget: f64,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::io::unix::AsyncFd;
 
+use crate::platform::ENDLESS_NS;
 use crate::policy::nanos;
 use crate::protocol::{Next, Protocol, no_room};
 use crate::{Interest, Platform, Policy, Source, Stats, System, Wake, timer};
@@ -100,7 +101,7 @@ impl<S: Source> AsyncWaiter<S> {
                     continue;
                 }
             };
-            let is_timed = length < u64::MAX / 2;
+            let is_timed = length < ENDLESS_NS;
             if is_timed {
                 timer::set(&self.timer, length)?;
             }

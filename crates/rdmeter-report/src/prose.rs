@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdmeter_record::{
-    Cell, Counters, Limit, Measure, Port, QpType, Record, Test, Transport, units,
+    Cell, Counters, Limit, Measure, Port, QpType, Record, Setting, Test, Transport, units,
 };
 
 use crate::columns::coarse_percent;
@@ -136,11 +136,10 @@ pub fn timed(cell: &Cell) -> &'static str {
 }
 
 /// The answer to `--slo`, and then the cheapest cell for each stretch of rates.
-pub fn slo(record: &Record) -> Vec<String> {
+pub fn slo(record: &Record, varying: &[&Setting]) -> Vec<String> {
     let Some(slo) = &record.slo else { return Vec::new() };
-    let varying = record.varying();
     let name = |index: usize| {
-        Some(record.cells.get(index)?.label(&varying, |key| key != "rate"))
+        Some(record.cells.get(index)?.label(varying, |key| key != "rate"))
             .filter(|name| !name.is_empty())
     };
     let rate = |rate: u32| format!("{}/s", units::quantity(rate.into()));

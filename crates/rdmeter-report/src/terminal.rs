@@ -28,7 +28,7 @@ pub fn terminal(record: &Record) -> String {
         // A search tries its rates out of order.
         cells.sort_by_key(|cell| cell.settings.rate);
     }
-    let mut blocks = Vec::new();
+    let (mut blocks, varying) = (Vec::new(), record.varying());
     if let Some(title) = prose::title(record, &cells) {
         let lines = [
             vec![title],
@@ -37,7 +37,6 @@ pub fn terminal(record: &Record) -> String {
         ];
         blocks.push(paragraphs(lines.concat()));
 
-        let varying = record.varying();
         let mut kinds = Vec::new();
         for kind in cells.iter().map(|cell| prose::timed(cell)) {
             if !kinds.contains(&kind) {
@@ -59,14 +58,15 @@ pub fn terminal(record: &Record) -> String {
     }
     blocks.push(paragraphs(problems(record)));
     blocks.push(notes(record));
-    let varying = record.varying();
     let is_notable = |pair: &[Comparison], found: &Comparison| {
         found == &pair[0]
             || found.metric.starts_with("cpu.local")
             || matches!(found.verdict, Verdict::Higher | Verdict::Lower)
     };
     blocks.extend(verdicts(record, &varying, is_notable));
-    blocks.extend([findings::wake_ups(record, &varying), prose::slo(record)].map(paragraphs));
+    blocks.extend(
+        [findings::wake_ups(record, &varying), prose::slo(record, &varying)].map(paragraphs),
+    );
     blocks.push(paragraphs(curves::explain(record, &varying)));
     page(blocks)
 }

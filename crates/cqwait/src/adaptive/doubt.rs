@@ -70,12 +70,8 @@ impl Doubt {
         (self.near_misses, self.trial) = (0, sleep_cost);
     }
 
-    /// The CPU went to a thread that kept it. A sleeper would have had it back at once.
-    pub fn displaced(&mut self, took: u64) {
-        self.start_rest(took);
-    }
-
-    fn start_rest(&mut self, took: u64) {
+    /// Spinning held up a wait that took this long.
+    pub fn start_rest(&mut self, took: u64) {
         (self.near_misses, self.starved_wait, self.longer_waits) = (0, took, 0);
         self.rest.start(LONGEST_REST);
     }

@@ -146,8 +146,9 @@ impl Adaptive {
         }
         let (opens, closes) = self.current.window.unwrap_or((u64::MAX, u64::MAX));
         match found {
+            // Another thread kept the CPU, which a sleeper would have had back at once.
             _ if last.longest_away > doubt::NEAR * self.sleep_cost => {
-                self.doubt.displaced(last.elapsed)
+                self.doubt.start_rest(last.elapsed)
             }
             Found::Spinning if last.elapsed >= opens => self.doubt.spin_paid(),
             Found::Spinning => self.doubt.caught(self.sleep_cost),

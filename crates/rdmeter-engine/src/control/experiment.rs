@@ -55,13 +55,10 @@ impl<'a> Experiment<'a> {
         let mut record = Record::new(self.plan);
         let (mut stage, mut halted) = (self.plan.clone(), None);
         record.cells.clear();
+        let caches = self.machines.map(|machine| machine.host.cache_bytes.last().copied());
+        let largest_cache = caches.local.max(caches.peer).unwrap_or(0);
         while !stage.cells.is_empty() && halted.is_none() {
-            let caches =
-                self.machines.named().map(|(_, machine)| machine.host.cache_bytes.last().copied());
-            stage
-                .cells
-                .iter_mut()
-                .for_each(|cell| cell.outgrow_cache(caches[0].max(caches[1]).unwrap_or(0)));
+            stage.cells.iter_mut().for_each(|cell| cell.outgrow_cache(largest_cache));
             halted = self.run_stage(&stage, &mut record.cells, interrupted, &mut progress).err();
             stage.cells = more(&record.cells);
         }
