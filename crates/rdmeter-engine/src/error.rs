@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use rdmeter_record::Finding;
 use serde::{Deserialize, Serialize};
 
 /// Why a run did not happen or did not finish. The text names the cause and the remedy.
@@ -13,24 +14,41 @@ pub enum Error {
     /// Something went wrong.
     #[error("{0}")]
     Failed(String),
+    /// The path to the other end broke, and that end may know why.
+    #[error("{0}")]
+    Severed(String),
 }
+
+/// The kind of `io::Error` that becomes [`Error::Severed`].
+pub(crate) const SEVERED: std::io::ErrorKind = std::io::ErrorKind::ConnectionAborted;
 
 /// The engine's result.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// As a check that failed. The remedy is what follows the last colon or semicolon.
+    pub(crate) fn finding(&self, check: &str) -> Finding {
+        let text = self.to_string();
+        let parts = [": ", "; "].into_iter().filter_map(|mark| text.rsplit_once(mark));
+        let (cause, remedy) =
+            parts.max_by_key(|(cause, _)| cause.len()).unwrap_or((&text, "check the kernel log"));
+        Finding::fail(check, cause, remedy)
+    }
+
     /// Changes the text and keeps the kind.
     pub(crate) fn reword(self, change: impl FnOnce(String) -> String) -> Self {
         match self {
             Self::Unsupported(text) => Self::Unsupported(change(text)),
             Self::Failed(text) => Self::Failed(change(text)),
+            Self::Severed(text) => Self::Severed(change(text)),
         }
     }
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::Failed(error.to_string())
+        let kind = if error.kind() == SEVERED { Self::Severed } else { Self::Failed };
+        kind(error.to_string())
     }
 }
 

@@ -1,5 +1,6 @@
 //! rdmeter's settings, plans, record format and statistics. Nothing here does I/O.
 
+mod checkup;
 mod compare;
 mod curve;
 mod diff;
@@ -26,6 +27,7 @@ mod verdict;
 mod wake_up;
 mod warnings;
 
+pub use checkup::{Checkup, Examined, Finding, Health};
 pub use compare::{Comparison, METRICS, Metric, Pair};
 pub use curve::{Curve, Step, Suspect};
 pub use environment::Environment;

@@ -1,6 +1,6 @@
 //! A sweep of sizes, in sentences.
 
-use rdmeter_record::{Curve, Record, Setting, Step, Suspect, Verdict, units};
+use rdmeter_record::{Curve, Record, Setting, Step, Suspect, Verdict, text, units};
 
 use crate::findings::{bracketed, relative};
 
@@ -162,13 +162,6 @@ impl Sweep<'_> {
         let sizes: Vec<String> =
             sizes.iter().map(|&size| units::typed_bytes(size.into())).collect();
         words.extend(["--size".into(), sizes.join(","), flag.clone(), values.into()]);
-        words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+        words.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" ")
     }
-}
-
-/// A word that a shell takes as it is.
-fn quoted(word: &str) -> String {
-    let is_plain = !word.is_empty()
-        && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:/=@%+".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -17,7 +17,14 @@ pub fn printable(text: &str) -> String {
 
 /// A paragraph of printable text, folded to the width of the tables.
 fn wrap(text: &str) -> String {
-    let options = textwrap::Options::new(WIDTH).subsequent_indent("  ").break_words(false);
+    fold(text, "", "  ")
+}
+
+pub fn fold(text: &str, first_indent: &str, indent: &str) -> String {
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(first_indent)
+        .subsequent_indent(indent)
+        .break_words(false);
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
 

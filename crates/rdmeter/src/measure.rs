@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
-use rdmeter_engine::control::{Experiment, Peer, Token};
+use rdmeter_engine::control::{Experiment, Peer, Rig};
 use rdmeter_record::{
     Cell, Goal, Irq, Job, Limit, Lists, Percent, Plan, Record, SETTINGS, Schedule, Slo, Test,
     Transport, Warning, units,
@@ -58,8 +58,8 @@ Examples:
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where 'rdmeter serve' runs: host, host:port or an IPv6 address. Its token is read from
-    /// RDMETER_TOKEN. With no PEER, both ends run on this machine
+    /// Where 'rdmeter serve' runs (host, host:port or an IPv6 address), with its token in
+    /// RDMETER_TOKEN. Or ssh://host, which needs neither. With no PEER, both ends run on this machine
     peer: Option<Peer>,
     /// How often each cell runs [default: 10]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
@@ -92,7 +92,7 @@ pub struct Options {
     /// List the cells and the time that they should take, and run nothing
     #[arg(long)]
     dry_run: bool,
-    /// Let --irq change this machine's settings. They are put back after each run
+    /// Let --irq change this machine's settings, and --peer-irq those of an ssh:// peer. They are put back after each run
     #[arg(long)]
     allow_tuning: bool,
     /// Exit with 3 unless every cell meets this goal, such as 'latency_ns.p99<20us'. It names a
@@ -107,13 +107,13 @@ pub struct Options {
     json: bool,
 }
 
-fn positive_time(text: &str) -> Result<Duration, String> {
+pub fn positive_time(text: &str) -> Result<Duration, String> {
     Some(units::parse_time(text)?)
         .filter(|time| !time.is_zero())
         .ok_or("it must be more than zero".into())
 }
 
-fn positive_count(text: &str) -> Result<u64, String> {
+pub fn positive_count(text: &str) -> Result<u64, String> {
     Some(units::parse_count(text)?)
         .filter(|count| (1..1 << 53).contains(count))
         .ok_or("it must be from 1 to 2^53".into())
@@ -160,13 +160,11 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     }
     let destination = options.output.as_deref().map(Destination::check).transpose()?;
 
-    let experiment = Experiment::new(
-        &plan,
-        crate::worker_command(options.allow_tuning),
-        options.peer.as_ref(),
-        Token::from_environment().as_ref(),
-    )?;
-    let interrupted = Arc::new(AtomicBool::new(false));
+    let (interrupted, worker) =
+        (Arc::new(AtomicBool::new(false)), crate::worker_command(options.allow_tuning));
+    let access = crate::access(options.allow_tuning, plan.timeout);
+    let experiment =
+        Experiment::new(&plan, Rig::reserve(worker, options.peer.as_ref(), &access, &interrupted)?);
     for signal in crate::signals::ending() {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
@@ -180,7 +178,7 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     let progress = |done, planned| {
         console::status(&progress::bar(done, planned, started.elapsed().unwrap_or_default()))
     };
-    let mut record = experiment.run(&interrupted, progress, more);
+    let mut record = experiment.run(progress, more);
     record.slo = slo.map(|goal| Slo::of(&goal, &record.cells));
     console::status("");
     record.started = Some(humantime::format_rfc3339_seconds(started).to_string());
@@ -199,7 +197,7 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     }))
 }
 
-fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failure> {
+pub fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failure> {
     // Below 2^32, so that it survives JSON readers that have only floats.
     let seed = options.seed.map_or_else(|| getrandom::u32().map(u64::from), Ok)?;
     let mut plan = Plan::new(test, lists, options.verify, seed)
@@ -251,8 +249,14 @@ fn deliver(
     as_json: bool,
 ) -> Result<(), Failure> {
     let json = serde_json::to_string(record)? + "\n";
-    let saved = destination.map_or(Ok(()), |destination| destination.write(&json));
     let ran = record.cells.iter().any(|cell| !cell.runs.is_empty());
+    let saved = destination.map_or(Ok(()), |destination| {
+        if record.failed() {
+            destination.write_beside(&json, ran)
+        } else {
+            destination.write(&json)
+        }
+    });
     let printed = match (as_json, ran) {
         (true, _) => console::print(&json),
         (false, true) => console::print(&rdmeter_report::terminal(record)),

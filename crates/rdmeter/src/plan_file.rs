@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
@@ -10,19 +9,23 @@ use toml::{Spanned, Value};
 
 use crate::Failure;
 
-const LARGEST: u64 = 1 << 20;
+pub const LARGEST: u64 = 1 << 20;
 /// These say where and whether to run, which is not for a file that is passed around to say.
 const NOT_IN_A_PLAN: [&str; 7] =
     ["peer", "plan", "output", "json", "dry_run", "allow_tuning", "help"];
 
 /// The flags that a plan stands for, but for those that the command line has itself.
-pub fn flags(path: &Path, test: &Command, given: &ArgMatches) -> Result<Vec<OsString>, Failure> {
-    let text = crate::read::text(path, LARGEST)?;
+pub fn flags(
+    name: &str,
+    text: &str,
+    test: &Command,
+    given: &ArgMatches,
+) -> Result<Vec<OsString>, Failure> {
     let refuse = |offset: usize, reason: &str| {
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Failure::Usage(format!("{}, line {line}: {reason}", path.display()))
+        Failure::Usage(format!("{name}, line {line}: {reason}"))
     };
-    let plan: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
+    let plan: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
         let reason = format!(
             "{}; a plan is TOML, with lines such as wait = [\"poll\", \"event\"]",
             error.message().trim()

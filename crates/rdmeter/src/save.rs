@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::Failure;
+use crate::{Failure, console};
 
 /// A file that could be written a moment ago.
 pub struct Destination(PathBuf);
@@ -22,7 +22,8 @@ impl Destination {
             _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
                 Err(io::ErrorKind::IsADirectory.into())
             }
-            _ => destination.scratch().map(drop),
+            // A full disk lets an empty file be made.
+            _ => destination.scratch().and_then(|mut scratch| scratch.write_all(&[0; 8192])),
         };
         checked.map_err(|cause| destination.failure(cause.kind()))?;
         Ok(destination)
@@ -39,7 +40,47 @@ impl Destination {
             scratch.as_file().sync_all()?;
             scratch.persist(&self.0).map(drop).map_err(|failed| failed.error)
         };
-        write().map_err(|cause| self.failure(cause.kind()))
+        write().map_err(|cause| self.rescue(text, &cause))
+    }
+
+    /// Tries the folder for temporary files instead, so that nothing measured is lost.
+    fn rescue(&self, text: &str, cause: &io::Error) -> Failure {
+        let kept = tempfile::Builder::new().prefix("rdmeter-").tempfile().and_then(|mut file| {
+            file.write_all(text.as_bytes())?;
+            Ok(file.keep()?.1)
+        });
+        kept.map_or(self.failure(cause.kind()), |path| {
+            Failure::Run(format!(
+                "cannot write {}: {}; it is saved as {} instead",
+                self.0.display(),
+                cause.kind(),
+                path.display()
+            ))
+        })
+    }
+
+    /// For the record of a failure, which must not cost an older file: that is moved aside, or is
+    /// left in its place if the new one has no runs.
+    pub fn write_beside(self, text: &str, has_runs: bool) -> Result<(), Failure> {
+        if self.0.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) {
+            if !has_runs {
+                console::remark(&format!(
+                    "rdmeter: nothing was measured, so {} is left as it was",
+                    self.0.display()
+                ));
+                return Ok(());
+            }
+            let numbered = |number| PathBuf::from(format!("{}.~{number}~", self.0.display()));
+            let aside = (1..).map(numbered).find(|path| !path.exists()).unwrap_or_default();
+            if let Err(cause) = std::fs::copy(&self.0, &aside) {
+                return Err(self.rescue(text, &cause));
+            }
+            console::remark(&format!(
+                "rdmeter: not every run finished, so the older record is kept as {}",
+                aside.display()
+            ));
+        }
+        self.write(text)
     }
 
     fn scratch(&self) -> io::Result<NamedTempFile> {

@@ -1,8 +1,15 @@
 //! `serve`: the far end.
 
-use rdmeter_engine::control::{DEFAULT_PORT, Peer, Server, TOKEN_VARIABLE, Token};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rdmeter_engine::control::{
+    Address, DEFAULT_PORT, Limits, Server, TOKEN_VARIABLE, Token, serve_stdio,
+};
+use rdmeter_record::units::parse_bytes;
 use signal_hook::iterator::Signals;
 
+use crate::measure::{positive_count, positive_time};
 use crate::{Outcome, console};
 
 #[derive(clap::Args)]
@@ -12,21 +19,37 @@ use crate::{Outcome, console};
 pub struct Options {
     /// Where to listen [default: every address, port 18516]
     #[arg(long, value_name = "ADDR:PORT")]
-    listen: Option<Peer>,
+    listen: Option<Address>,
     /// Ask for no token, so that anyone who can connect may use this machine's CPUs and memory
     #[arg(long)]
     no_auth: bool,
     /// Let clients steer this machine's interrupts with --peer-irq. They are put back after each run
     #[arg(long)]
     allow_tuning: bool,
+    /// The largest message
+    #[arg(long, value_name = "BYTES", default_value = "256M", value_parser = parse_bytes, help_heading = LIMITS)]
+    max_size: u64,
+    /// The most memory for buffers and queues
+    #[arg(long, value_name = "BYTES", default_value = "4G", value_parser = parse_bytes, help_heading = LIMITS)]
+    max_memory: u64,
+    /// The most queue pairs or sockets
+    #[arg(long, value_name = "N", default_value = "4096", value_parser = positive_count, help_heading = LIMITS)]
+    max_queues: u64,
+    /// The most measuring threads
+    #[arg(long, value_name = "N", default_value = "64", value_parser = positive_count, help_heading = LIMITS)]
+    max_threads: u64,
+    /// The longest run
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = positive_time, help_heading = LIMITS)]
+    max_time: Duration,
+    /// Serve one client on standard input and output, as ssh:// does
+    #[arg(long, hide = true)]
+    stdio: bool,
 }
 
+const LIMITS: &str = "Limits on each run";
+
 pub fn run(options: &Options) -> Outcome {
-    let given = Token::from_environment();
-    let made = (given.is_none() && !options.no_auth).then(Token::generate).transpose()?;
-    let token = given.or(made.clone()).filter(|_| !options.no_auth);
-    let server =
-        Server::bind(options.listen.as_ref(), token, crate::worker_command(options.allow_tuning))?;
+    let worker = crate::worker_command(options.allow_tuning);
     if options.allow_tuning {
         // Its workers die with it, too suddenly to put anything back themselves.
         let mut signals = Signals::new(crate::signals::ending())?;
@@ -37,7 +60,21 @@ pub fn run(options: &Options) -> Outcome {
             }
         });
     }
+    if options.stdio {
+        return Ok(serve_stdio(worker).map(|()| ExitCode::SUCCESS)?);
+    }
 
+    let given = Token::from_environment();
+    let made = (given.is_none() && !options.no_auth).then(Token::generate).transpose()?;
+    let token = given.or(made.clone()).filter(|_| !options.no_auth);
+    let limits = Limits {
+        size: options.max_size,
+        memory: options.max_memory,
+        queues: options.max_queues,
+        threads: options.max_threads,
+        time: options.max_time,
+    };
+    let server = Server::bind(options.listen.as_ref(), token, worker, limits)?;
     let address = server.address()?;
     let name = || {
         std::fs::read_to_string("/proc/sys/kernel/hostname")
@@ -47,7 +84,7 @@ pub fn run(options: &Options) -> Outcome {
     let peer = if address.port() == DEFAULT_PORT {
         host
     } else {
-        Peer { host, port: address.port() }.to_string()
+        Address { host, port: address.port() }.to_string()
     };
     let (access, token) = match &made {
         Some(token) => {

@@ -39,6 +39,12 @@ pub static PORT: LazyLock<Port> = LazyLock::new(|| {
     choice("STANDIN_PORT", ports)
 });
 
+/// The largest payload of a packet that is not dropped.
+pub static PATH_MTU: LazyLock<u64> = LazyLock::new(|| {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| refuse("STANDIN_PATH_MTU", &text));
+    variable("STANDIN_PATH_MTU").map_or(u64::MAX, parse)
+});
+
 static FAILURES: LazyLock<Vec<Failure>> = LazyLock::new(|| {
     let parse = |text: &str| Failure::parse(text).unwrap_or_else(|| refuse("STANDIN_FAIL", text));
     variable("STANDIN_FAIL").map_or(Vec::new(), |list| list.split(',').map(parse).collect())

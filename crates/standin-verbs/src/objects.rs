@@ -10,6 +10,7 @@ use rdma_mummy_sys::{ibv_access_flags as Access, *};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::device::{DEEPEST_QUEUE, MOST_COMPLETIONS, needs_grh};
+use crate::environment::{log, variable};
 use crate::model::{Id, Model, Region, model};
 use crate::strict::{CompletionQueue, ReceiveQueue};
 use crate::{Outcome, environment, leak, null, object, set_errno, status, violation};
@@ -111,6 +112,11 @@ unsafe extern "C" fn ibv_reg_mr(
         }
         if length == 0 {
             return violation(libc::EINVAL, "an empty region was registered");
+        }
+        if variable("STANDIN_LOG").is_some() {
+            let is_zero =
+                std::slice::from_raw_parts(addr.cast::<u8>(), length).iter().all(|&byte| byte == 0);
+            log(format_args!("region access {access} {}", if is_zero { "zeroed" } else { "used" }));
         }
         let mut model = model();
         model.last_key += 0x101;

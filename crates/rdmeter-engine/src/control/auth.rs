@@ -14,7 +14,7 @@ use crate::host::random;
 /// The environment variable that holds the token at both ends.
 pub const TOKEN_VARIABLE: &str = "RDMETER_TOKEN";
 /// Raise it with any change that an older end would misread.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const GREETING: &str = "rdmeter protocol ";
 /// The longest line that a stranger may send.
 pub const LONGEST_HANDSHAKE_LINE: usize = 1024;
@@ -79,28 +79,40 @@ enum Verdict {
     Refused(String),
 }
 
-/// Both sides greet at once, so each can name the other's version.
-fn greet(wire: &mut Wire, deadline: Instant) -> Result<()> {
-    wire.send_line(format!("{GREETING}{PROTOCOL}").into())?;
-    let line = wire
-        .line(deadline)
-        .map_err(|cause| failed!("it did not greet as rdmeter does: {cause}"))?;
-    let line = String::from_utf8_lossy(&line);
-    match line.strip_prefix(GREETING).and_then(|version| version.parse::<u32>().ok()) {
-        Some(PROTOCOL) => Ok(()),
-        Some(theirs) => Err(failed!(
-            "it speaks protocol {theirs} and this rdmeter speaks {PROTOCOL}: run the same release at both ends"
-        )),
-        None => Err(failed!(
-            "it is not rdmeter: it said {:?}",
-            line.trim().chars().take(60).collect::<String>()
-        )),
+/// Both sides greet at once, so each can name the other's version. Up to `chatter` lines may come
+/// first, as from a login's shell.
+pub fn greet(wire: &mut Wire, chatter: usize, deadline: Instant) -> Result<()> {
+    // One that has already hung up may still have said what it is.
+    let _ = wire.send_line(format!("{GREETING}{PROTOCOL}").into());
+    let mut said = Vec::new();
+    for _ in 0..=chatter {
+        said = match wire.line(deadline) {
+            Ok(line) => line,
+            Err(cause) if wire.unread().is_empty() => {
+                return Err(failed!("it did not greet as rdmeter does ({cause}): check the port"));
+            }
+            Err(_) => {
+                said = wire.unread().into();
+                break;
+            }
+        };
+        let line = String::from_utf8_lossy(&said);
+        match line.rsplit_once(GREETING).and_then(|(_, version)| version.parse::<u32>().ok()) {
+            Some(PROTOCOL) => return Ok(()),
+            Some(theirs) => {
+                return Err(failed!(
+                    "it speaks protocol {theirs} and this rdmeter speaks {PROTOCOL}: run the same release at both ends"
+                ));
+            }
+            None => {}
+        }
     }
+    let said: String = String::from_utf8_lossy(&said).trim().chars().take(60).collect();
+    Err(failed!("it is not rdmeter, for it said {said:?}: check the port"))
 }
 
-/// The client's side.
+/// The client's side, after the greeting.
 pub fn introduce(wire: &mut Wire, token: Option<&Token>, deadline: Instant) -> Result<()> {
-    greet(wire, deadline)?;
     let Challenge { nonce: theirs } = wire.receive(deadline)?;
     let ours = Nonce(random()?);
     let secret = token.zip(theirs.as_ref());
@@ -119,14 +131,9 @@ pub fn introduce(wire: &mut Wire, token: Option<&Token>, deadline: Instant) -> R
     }
 }
 
-/// The server's side. Once the client has proved itself, `reserve` may still turn it away.
-pub fn admit<T>(
-    wire: &mut Wire,
-    token: Option<&Token>,
-    deadline: Instant,
-    reserve: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    greet(wire, deadline)?;
+/// The server's side.
+pub fn admit(wire: &mut Wire, token: Option<&Token>, deadline: Instant) -> Result<()> {
+    greet(wire, 0, deadline)?;
     let challenge = Challenge { nonce: token.map(|_| random().map(Nonce)).transpose()? };
     wire.send(&challenge)?;
     let Response { nonce: theirs, proof } = wire.receive(deadline)?;
@@ -138,10 +145,10 @@ pub fn admit<T>(
         Some((token, ours)) if !token.accepts(proof, "client", ours, &theirs) => Err(failed!(
             "the token is wrong: set {TOKEN_VARIABLE} to the value that 'rdmeter serve' has or printed"
         )),
-        _ => reserve(),
+        _ => Ok(()),
     };
     wire.send(&match &outcome {
-        Ok(_) => {
+        Ok(()) => {
             Verdict::Admitted(secret.map(|(token, ours)| token.prove("server", ours, &theirs)))
         }
         Err(reason) => Verdict::Refused(reason.to_string()),

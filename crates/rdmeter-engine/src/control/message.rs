@@ -1,22 +1,26 @@
 //! What a controller and an end say to each other, in the order of a run.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use rdmeter_record::{Clock, Counters, Placement, Port, Schedule, Settings};
+use rdmeter_record::{Clock, Counters, Finding, Job, Placement, Port, Schedule, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Error;
 use crate::host::cpu::Load;
 use crate::host::machine::Machine;
-use crate::transport::{Role, Route};
+use crate::transport::verbs::{Beacon, Call, Echo};
+use crate::transport::{Role, Route, Setup};
 use crate::workload::Tally;
+use crate::{Error, Result};
 
 /// From the controller.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// For the server: describe your machine.
     Describe,
+    /// For the server: keep other measurements out for the rest of this session.
+    Reserve,
     /// For the server: measure your machine's load with no run going.
     Idle,
     Prepare(Box<Assignment>),
@@ -29,9 +33,17 @@ pub enum Order {
     Stop,
     /// With what each of the other end's threads sent.
     Expect(Vec<u64>),
-    /// For the server: the run is over, with this error if any.
-    End(Option<String>),
-    /// For the server: the controller is still there.
+    /// Nothing has been heard for a while: say what you know.
+    Why,
+    /// In place of a run: check this end, and listen for datagrams.
+    Survey(Box<Assignment>),
+    /// In a survey: send these.
+    Call(Vec<Call>),
+    /// For the server: the run or the survey is over.
+    End,
+    /// For the server's log: what the client tells its user.
+    Failure(String),
+    /// For the server, which answers in kind: the controller is still there.
     Alive,
 }
 
@@ -52,10 +64,34 @@ pub struct Assignment {
     pub other: Option<Value>,
 }
 
+impl Assignment {
+    pub fn setup(&self) -> Result<Setup> {
+        let Self { role, route, secret, .. } = *self;
+        // Half, so that a step that fails can say why before the controller gives up on it.
+        let (timeout, known_port) = (self.timeout / 2, self.known_port.clone());
+        Ok(Setup { job: Job::new(&self.settings)?, role, route, secret, timeout, known_port })
+    }
+}
+
+/// Takes one kind of reply.
+macro_rules! pick {
+    ($pattern:pat => $value:expr) => {
+        |reply| match reply {
+            $pattern => Some($value),
+            _ => None,
+        }
+    };
+}
+
+pub(super) use pick;
+
 /// From an end.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    Machine(Box<Machine>),
+    /// With the address at which it was reached, if that was over ssh.
+    Machine(Box<Machine>, Option<IpAddr>),
+    Reserved,
+    Alive,
     Idle(Option<Load>),
     Prepared(Value),
     Connected(Option<Box<Port>>),
@@ -65,8 +101,19 @@ pub enum Reply {
     Measured,
     Sent(Vec<u64>),
     Report(Box<Report>),
+    /// The answer to [`Order::Why`].
+    Clue(Option<String>),
+    Site(Site),
+    Heard(Vec<Echo>),
     Ended,
     Failed(Error),
+}
+
+/// What a survey finds at one end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    pub findings: Vec<Finding>,
+    pub beacons: Result<Vec<Beacon>>,
 }
 
 /// What one end measured.
@@ -81,5 +128,5 @@ pub struct Report {
 
 /// How often to show life, so that `timeout` is not overrun by much and a short run is never disturbed.
 pub fn heartbeat(timeout: Duration) -> Duration {
-    (timeout / 4).clamp(Duration::from_millis(10), Duration::from_secs(1))
+    (timeout / 10).clamp(Duration::from_millis(10), Duration::from_secs(1))
 }

@@ -6,18 +6,34 @@
 mod address;
 mod assemble;
 mod auth;
+mod doctor;
 mod end;
 mod experiment;
+mod limits;
+mod lobby;
 mod message;
 mod process;
+#[cfg(feature = "rehearsal")]
+mod rehearsal;
+mod rig;
 mod run;
 mod server;
+mod service;
+mod session;
+mod ssh;
+mod survey;
 mod wire;
 mod worker;
 
-pub use address::{DEFAULT_PORT, Peer};
+pub use address::{Address, DEFAULT_PORT, Login, Peer};
 pub use auth::{TOKEN_VARIABLE, Token};
+pub use doctor::examine;
 pub use experiment::Experiment;
+pub use limits::Limits;
 pub use process::WorkerCommand;
-pub use server::Server;
+#[cfg(feature = "rehearsal")]
+pub use rehearsal::rehearse;
+pub use rig::Rig;
+pub use server::{Server, serve_stdio};
+pub use session::Access;
 pub use worker::work;

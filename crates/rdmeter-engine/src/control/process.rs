@@ -14,6 +14,7 @@ use super::TOKEN_VARIABLE;
 use super::wire::{LONGEST_LINE, Wire};
 use crate::Result;
 use crate::error::Context;
+use crate::host::read_line;
 use crate::transport::Role;
 use crate::transport::verbs::blueflame_environment;
 
@@ -61,10 +62,19 @@ impl Worker {
         let _ = rustix::net::shutdown(&self.wire, rustix::net::Shutdown::Write);
     }
 
+    /// Whether a signal has stopped it, in which case it will never leave by itself.
+    fn is_stopped(&self) -> bool {
+        let stat =
+            self.child.as_ref().and_then(|child| read_line(format!("/proc/{}/stat", child.id())));
+        stat.is_some_and(|stat| stat.contains(") T "))
+    }
+
     /// Why it stopped talking.
     pub fn cause_of_death(&mut self) -> String {
         match self.await_exit() {
-            Some(status) => format!("the worker died ({status})"),
+            Some(status) => {
+                format!("the worker died ({status}): if nobody ended it, check the kernel log")
+            }
             None => "the worker stopped talking".into(),
         }
     }
@@ -83,7 +93,7 @@ impl Worker {
     fn await_exit(&mut self) -> Option<ExitStatus> {
         let (child, deadline) = (self.child.as_mut()?, Instant::now() + GRACE);
         // Its socket closes as it exits.
-        while self.wire.line(deadline).is_ok() {}
+        while Instant::now() < deadline && self.wire.line(deadline).is_ok() {}
         loop {
             match child.try_wait() {
                 Ok(None) if Instant::now() < deadline => {
@@ -98,7 +108,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.dismiss();
-        if self.await_exit().is_none() {
+        if self.is_stopped() || self.await_exit().is_none() {
             self.kill();
         }
         crate::host::restore_abandoned();

@@ -4,16 +4,19 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Ends, Job, Port, units};
+use rdmeter_record::{Ends, Job, Port, Workload, units};
 
 use super::end::End;
-use super::message::{Assignment, Order, Reply, Report, heartbeat};
+use super::message::{Assignment, Order, Reply, Report, heartbeat, pick};
 use super::wire::await_readable;
 use crate::error::failed;
 use crate::transport::Role;
 use crate::{Error, Result};
 
-const BOTH: [Role; 2] = [Role::Local, Role::Peer];
+pub const BOTH: [Role; 2] = [Role::Local, Role::Peer];
+
+/// How long one end has to explain why the other lost it.
+const CAUSE_TIME: Duration = Duration::from_millis(300);
 
 /// Takes the two ends through a run.
 pub struct Conductor<'a> {
@@ -22,37 +25,39 @@ pub struct Conductor<'a> {
     interrupted: &'a AtomicBool,
     /// Known once the ends are connected, even if the run then fails.
     pub ports: Ends<Option<Port>>,
+    /// Whether both ends got so far that the path between them could be at fault.
+    pub is_prepared: bool,
+    /// Whether it gave up for want of progress.
+    pub is_stalled: bool,
+    /// If so, the peer's answering is no progress until the answers arrive.
+    answers_get_lost: bool,
 }
 
-/// Takes one kind of reply.
-macro_rules! pick {
-    ($pattern:pat => $value:expr) => {
-        |reply| match reply {
-            $pattern => Some($value),
-            _ => None,
-        }
-    };
+/// What the ends have said while a run got nowhere.
+#[derive(Default)]
+struct Inquiry {
+    is_asked: bool,
+    /// For each end that has answered, what it knew.
+    clues: [Option<Option<String>>; 2],
+    server_answered: bool,
 }
 
 impl<'a> Conductor<'a> {
-    pub fn new(
-        local: End<'a>,
-        peer: End<'a>,
-        timeout: Duration,
-        interrupted: &'a AtomicBool,
-    ) -> Self {
-        Self { ends: [local, peer], timeout, interrupted, ports: Ends::default() }
+    pub fn new(ends: [End<'a>; 2], timeout: Duration, interrupted: &'a AtomicBool) -> Self {
+        Self {
+            ends,
+            timeout,
+            interrupted,
+            ports: Ends::default(),
+            is_prepared: false,
+            is_stalled: false,
+            answers_get_lost: false,
+        }
     }
 
-    pub fn conduct(&mut self, assignments: Ends<Assignment>) -> Result<Ends<Report>> {
-        let outcome = self.steps(assignments);
-        let error = outcome.as_ref().err().map(Error::to_string);
-        self.ends.iter_mut().for_each(|end| end.dismiss(error.clone()));
-        outcome
-    }
-
-    fn steps(&mut self, Ends { local, mut peer }: Ends<Assignment>) -> Result<Ends<Report>> {
-        let is_side_by_side = Job::new(&local.settings)?.has_streams_side_by_side();
+    pub fn conduct(&mut self, Ends { local, mut peer }: Ends<Assignment>) -> Result<Ends<Report>> {
+        let job = Job::new(&local.settings)?;
+        self.answers_get_lost = job.is_lossy() && !matches!(job.workload, Workload::Stream(_));
         self.send(Role::Local, Order::Prepare(Box::new(local)))?;
         let [local] =
             self.gather([Role::Local], "preparing", pick!(Reply::Prepared(address) => address))?;
@@ -61,6 +66,7 @@ impl<'a> Conductor<'a> {
         let [peer] =
             self.gather([Role::Peer], "preparing", pick!(Reply::Prepared(address) => address))?;
 
+        self.is_prepared = true;
         self.send(Role::Peer, Order::Connect(local))?;
         self.send(Role::Local, Order::Connect(peer))?;
         let [local, peer] = self.gather(
@@ -74,7 +80,7 @@ impl<'a> Conductor<'a> {
             self.send(role, Order::Start)?;
             self.gather([role], "starting", pick!(Reply::Started => ()))?;
         }
-        if is_side_by_side {
+        if job.has_streams_side_by_side() {
             BOTH.into_iter().try_for_each(|role| self.send(role, Order::Go))?;
         }
         self.gather(BOTH, "measuring", pick!(Reply::Measured => ()))?;
@@ -88,12 +94,12 @@ impl<'a> Conductor<'a> {
         Ok(Ends { local, peer })
     }
 
-    fn send(&mut self, role: Role, order: Order) -> Result<()> {
+    pub fn send(&mut self, role: Role, order: Order) -> Result<()> {
         self.ends[role as usize].send(&order).map_err(|error| blame(role, error))
     }
 
     /// The next reply from each of `roles`, which `pick` must take.
-    fn gather<T, const N: usize>(
+    pub fn gather<T, const N: usize>(
         &mut self,
         roles: [Role; N],
         step: &str,
@@ -101,17 +107,21 @@ impl<'a> Conductor<'a> {
     ) -> Result<[T; N]> {
         let mut picked = roles.map(|_| None);
         let (mut last_news, mut last_beat) = (Instant::now(), Instant::now());
-        let heartbeat = heartbeat(self.timeout);
+        let (heartbeat, mut inquiry) = (heartbeat(self.timeout), Inquiry::default());
         loop {
             // An end that has given its reply is still heard, since it may be the one that fails.
             for (index, role) in roles.into_iter().enumerate() {
-                while let Some(reply) =
-                    self.ends[role as usize].try_receive().map_err(|error| blame(role, error))?
-                {
-                    last_news = Instant::now();
+                while let Some(reply) = self.try_receive(role)? {
+                    let is_idle = matches!(reply, Reply::Progress)
+                        && role == Role::Peer
+                        && self.answers_get_lost;
+                    if !is_idle && !matches!(reply, Reply::Alive | Reply::Clue(_)) {
+                        (last_news, inquiry) = (Instant::now(), Inquiry::default());
+                    }
                     match (reply, &mut picked[index]) {
                         (Reply::Progress, _) => {}
-                        (Reply::Failed(error), _) => return Err(blame(role, error)),
+                        (Reply::Alive, _) => inquiry.server_answered = inquiry.is_asked,
+                        (Reply::Clue(clue), _) => inquiry.clues[role as usize] = Some(clue),
                         (reply, slot @ None) => {
                             *slot =
                                 Some(pick(reply).ok_or_else(|| {
@@ -125,32 +135,106 @@ impl<'a> Conductor<'a> {
                     }
                 }
             }
-            if self.interrupted.load(Ordering::Relaxed) {
-                return Err(failed!("interrupted"));
-            }
             if last_news.elapsed() >= self.timeout {
-                return Err(stalled(step, self.timeout));
+                return Err(self.give_up(step, &roles, inquiry));
+            }
+            if last_news.elapsed() >= self.timeout / 2
+                && !std::mem::replace(&mut inquiry.is_asked, true)
+            {
+                roles.into_iter().try_for_each(|role| self.send(role, Order::Why))?;
             }
             if last_beat.elapsed() >= heartbeat {
                 last_beat = Instant::now();
-                self.ends.iter_mut().try_for_each(End::keep_alive)?;
+                self.keep_alive()?;
             }
-            let sockets = roles.map(|role| self.ends[role as usize].wire().as_fd());
-            await_readable(&sockets, (last_beat + heartbeat).min(last_news + self.timeout))?;
+            self.await_news(&roles, (last_beat + heartbeat).min(last_news + self.timeout))?;
+        }
+    }
+
+    /// An end's next reply, if it has come. One that reports a failure is that failure.
+    pub fn try_receive(&mut self, role: Role) -> Result<Option<Reply>> {
+        match self.ends[role as usize].try_receive() {
+            Ok(Some(Reply::Failed(Error::Severed(symptom)))) => {
+                Err(self.await_cause(role.other()).unwrap_or(blame(role, Error::Failed(symptom))))
+            }
+            Err(error) | Ok(Some(Reply::Failed(error))) => Err(blame(role, error)),
+            reply => reply,
+        }
+    }
+
+    /// An end's failure can reach the other through their queues before it is reported.
+    fn await_cause(&mut self, role: Role) -> Option<Error> {
+        let deadline = Instant::now() + CAUSE_TIME;
+        while Instant::now() < deadline {
+            match self.ends[role as usize].try_receive() {
+                Ok(Some(Reply::Failed(Error::Severed(_)))) => break,
+                Err(error) | Ok(Some(Reply::Failed(error))) => return Some(blame(role, error)),
+                Ok(Some(_)) => {}
+                Ok(None) => self.await_news(&[role], deadline).ok()?,
+            }
+        }
+        None
+    }
+
+    pub fn keep_alive(&mut self) -> Result<()> {
+        self.ends.iter_mut().try_for_each(End::keep_alive)
+    }
+
+    /// Returns when one of `roles` may have replied, or at the deadline.
+    pub fn await_news(&mut self, roles: &[Role], deadline: Instant) -> Result<()> {
+        if self.interrupted.load(Ordering::Relaxed) {
+            return Err(failed!("interrupted"));
+        }
+        let sockets: Vec<_> =
+            roles.iter().map(|&role| self.ends[role as usize].wire().as_fd()).collect();
+        Ok(await_readable(&sockets, deadline)?)
+    }
+
+    fn give_up(&mut self, step: &str, roles: &[Role], mut inquiry: Inquiry) -> Error {
+        self.is_stalled = true;
+        let mut clue = |&role: &Role| match (
+            inquiry.clues[role as usize].take(),
+            &mut self.ends[role as usize],
+        ) {
+            (Some(clue), _) => clue.map(|clue| blame(role, Error::Failed(clue)).to_string()),
+            (None, End::Served(session)) if !inquiry.server_answered => {
+                session.lost = true;
+                Some(format!(
+                    "the server at {} no longer answers, so it is stopped or the network is down",
+                    session.name
+                ))
+            }
+            (None, _) => {
+                let end = if role == Role::Local { "local" } else { "peer's" };
+                Some(format!(
+                    "the {end} worker does not answer, so it is stopped or stuck in the driver"
+                ))
+            }
+        };
+        let clues: String = roles.iter().filter_map(&mut clue).map(|clue| clue + "; ").collect();
+        failed!(
+            "no progress for {} while {step}: {clues}check that the link is up and the peer is running, or raise --timeout",
+            units::typed_time(self.timeout)
+        )
+    }
+}
+
+impl Drop for Conductor<'_> {
+    fn drop(&mut self) {
+        self.ends.iter_mut().for_each(End::dismiss);
+        // Whoever pressed Ctrl-C is not kept waiting for a server that may be gone.
+        if let [_, End::Served(session)] = &mut self.ends {
+            session.lost |= self.interrupted.load(Ordering::Relaxed);
         }
     }
 }
 
-fn blame(role: Role, error: Error) -> Error {
+/// How an error at the far end begins.
+pub const AT_THE_PEER: &str = "at the peer: ";
+
+pub fn blame(role: Role, error: Error) -> Error {
     match role {
         Role::Local => error,
-        Role::Peer => error.reword(|cause| format!("at the peer: {cause}")),
+        Role::Peer => error.reword(|cause| format!("{AT_THE_PEER}{cause}")),
     }
-}
-
-fn stalled(step: &str, timeout: Duration) -> Error {
-    failed!(
-        "no progress for {} while {step}: check that the link is up and the peer is running, or raise --timeout",
-        units::typed_time(timeout)
-    )
 }

@@ -79,6 +79,11 @@ impl Wire {
         }
     }
 
+    /// What has come of a line that is not whole.
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+
     pub fn try_receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         self.try_line()?.as_deref().map(decode).transpose()
     }

@@ -12,12 +12,12 @@ use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
 };
 
-use super::message::{Assignment, Order, Reply, Report, heartbeat};
+use super::message::{Assignment, Order, Reply, Report, Site, heartbeat};
 use super::wire::{LONGEST_LINE, Wire};
-use crate::Result;
 use crate::error::{Context, failed, unsupported};
-use crate::host::counters::CounterMeter;
+use crate::host::checks::check_machine;
 use crate::host::cpu::LoadMeter;
+use crate::host::port_watch::PortWatch;
 use crate::host::steering::{Carrier, Steering};
 use crate::host::topology::Root;
 use crate::host::{Clock, placement};
@@ -25,9 +25,13 @@ use crate::transport::{
     Connected, Queues, Role, Route, Setup, Transport,
     shm::Shm,
     socket::{Rsocket, Tcp, Udp},
-    verbs::{Interface, Verbs},
+    verbs::{Beacons, Interface, Verbs, check_ports, first_cause},
 };
 use crate::workload::{Controls, Milestone, Part, Tally};
+use crate::{Error, Result};
+
+/// Room for every milestone of the most threads that a run can have.
+const MOST_EVENTS: usize = 4096;
 
 /// What the main thread waits for.
 enum Event {
@@ -41,7 +45,7 @@ enum Event {
 struct Supervisor {
     wire: Wire,
     events: mpsc::Receiver<Event>,
-    sender: mpsc::Sender<Event>,
+    sender: mpsc::SyncSender<Event>,
 }
 
 /// Does one end of one run, on the orders that come over the socket that is standard input.
@@ -55,7 +59,8 @@ pub fn work(may_tune: bool) -> Result<()> {
     }
     let socket =
         || io::stdin().as_fd().try_clone_to_owned().map(|socket| Wire::new(socket, LONGEST_LINE));
-    let (sender, events) = mpsc::channel();
+    // Bounded, so that orders cannot pile up behind a call that is stuck in the driver.
+    let (sender, events) = mpsc::sync_channel(MOST_EVENTS);
     let (mut reader, orders) = (socket()?, sender.clone());
     std::thread::spawn(move || {
         while let Ok(order) = reader.receive(Instant::now() + Duration::from_secs(u32::MAX.into()))
@@ -78,7 +83,11 @@ pub fn work(may_tune: bool) -> Result<()> {
 
 impl Supervisor {
     fn follow_orders(&self, clock: Clock, may_tune: bool) -> Result<()> {
-        let Order::Prepare(assignment) = self.next_order()? else { return Err(out_of_turn()) };
+        let assignment = match self.next_order()? {
+            Order::Prepare(assignment) => assignment,
+            Order::Survey(assignment) => return self.survey(assignment.setup()?, clock),
+            _ => return Err(out_of_turn()),
+        };
         let job = Job::new(&assignment.settings)?;
         let side = assignment.role.side(&job);
         if side.irq != Irq::Any && !may_tune {
@@ -98,15 +107,12 @@ impl Supervisor {
     }
 
     fn run<T: Transport>(&self, assignment: Assignment, job: Job, clock: Clock) -> Result<()> {
-        let Assignment { schedule, seed, role, route, secret, timeout, known_port, other, .. } =
-            assignment;
+        let setup = assignment.setup()?;
+        let Assignment { schedule, seed, role, route, timeout, other, .. } = assignment;
         let decode = |address| {
             serde_json::from_value(address).context("the other end's address made no sense")
         };
         let other = other.map(decode).transpose()?;
-        // Half, so that a step that fails can say why before the controller gives up on it.
-        let setup =
-            Setup { job: job.clone(), role, route, secret, timeout: timeout / 2, known_port };
         let (transport, address) = T::prepare(setup, other.as_ref())?;
         self.reply(Reply::Prepared(
             serde_json::to_value(address).context("cannot encode the address")?,
@@ -119,8 +125,8 @@ impl Supervisor {
         let parts: Vec<Part> = (0..).zip(&queues).map(part).collect();
         let (carrier, side) = (carrier(&job, role, route, port.as_ref()), role.side(&job));
         let steered = Steering::start(Root::real(), &carrier, side.irq, side.cpu)?;
-        let (port, folder) = port.unzip();
-        let counters = folder.map(CounterMeter::start);
+        let (port, watch) =
+            port.map(|(port, folder)| (port.clone(), PortWatch::start(&port, folder))).unzip();
         let described_clock = clock.describe();
         self.reply(Reply::Connected(port.map(Box::new)))?;
 
@@ -138,12 +144,17 @@ impl Supervisor {
             clock: described_clock,
             placement: Placement::default(),
         };
-        if let Err(error) = self.supervise(&reins, heartbeat(timeout), load, &mut report) {
+        let watched = Watched {
+            port: watch.as_ref(),
+            is_lossy: job.is_lossy(),
+            heartbeat: heartbeat(timeout),
+        };
+        if let Err(error) = self.supervise(&reins, watched, load, &mut report) {
             // Their queues must stay, or the other end could fail first, with a lesser reason.
             std::mem::forget(threads);
-            return Err(error);
+            return Err(watch.and_then(|port| port.outage()).map_or(error, Error::Failed));
         }
-        report.counters = counters.and_then(CounterMeter::stop);
+        report.counters = watch.and_then(|port| port.counters());
         report.placement =
             steered.finish(&report.threads.iter().map(|tally| tally.ran_on).collect::<Vec<_>>());
         self.reply(Reply::Report(Box::new(report)))?;
@@ -165,7 +176,8 @@ impl Supervisor {
             let tell = |milestone| drop(events.send(Event::Milestone(index, milestone)));
             let run = std::panic::AssertUnwindSafe(|| {
                 let before = placement::migrations();
-                let tally = part.run(&mut queues, tell)?;
+                let tally =
+                    part.run(&mut queues, tell).map_err(|error| first_cause(error, &mut queues))?;
                 let moved =
                     placement::migrations().zip(before).map(|(after, before)| after - before);
                 Ok(Tally { ran_on: (rustix::thread::sched_getcpu() as u32, moved), ..tally })
@@ -182,7 +194,7 @@ impl Supervisor {
     fn supervise(
         &self,
         reins: &[Reins],
-        heartbeat: Duration,
+        watched: Watched<'_>,
         load: LoadMeter,
         report: &mut Report,
     ) -> Result<()> {
@@ -190,7 +202,7 @@ impl Supervisor {
         let (mut measured, mut sent, mut tallies) = (0, vec![None; threads], vec![None; threads]);
         let (mut load, mut progress, mut expecting) = (Some(load), 0, false);
         while !expecting || tallies.iter().any(Option::is_none) {
-            match self.events.recv_timeout(heartbeat) {
+            match self.events.recv_timeout(watched.heartbeat) {
                 Ok(Event::Milestone(_, Milestone::Measured)) => {
                     measured += 1;
                     if measured == threads {
@@ -219,7 +231,11 @@ impl Supervisor {
                     }
                 }
                 Ok(Event::Finished(index, tally)) => tallies[index] = Some(*tally?),
+                Ok(Event::Order(Order::Why)) => {
+                    self.reply(Reply::Clue(watched.port.and_then(PortWatch::clue)))?
+                }
                 Err(RecvTimeoutError::Timeout) => {
+                    watched.check()?;
                     let now = reins
                         .iter()
                         .fold(0u64, |sum, (controls, _)| sum.wrapping_add(controls.progress()));
@@ -241,12 +257,40 @@ impl Supervisor {
             }
         }
         report.threads = tallies.into_iter().flatten().collect();
-        Ok(())
+        watched.check()
+    }
+
+    /// Says what this end is like, and then sends and hears datagrams until it is dismissed.
+    fn survey(&self, setup: Setup, clock: Clock) -> Result<()> {
+        let (mut findings, port) = check_ports(&setup);
+        findings.extend(check_machine(&Root::real(), &clock.describe(), port.as_ref()));
+        let beacons = Beacons::open(setup);
+        let listed = beacons.as_ref().map(Beacons::list).map_err(Error::clone);
+        self.reply(Reply::Site(Site { findings, beacons: listed }))?;
+        let Ok(mut beacons) = beacons else {
+            self.await_dismissal();
+            return Ok(());
+        };
+        loop {
+            match self.events.recv_timeout(Duration::from_millis(1)) {
+                Ok(Event::Order(Order::Call(calls))) => beacons.call(calls)?,
+                // A thread may still be asking for an address, so the kernel is left to clear up.
+                Ok(Event::Dismissed) => std::process::exit(0),
+                _ => {}
+            }
+            let echoes = beacons.tend()?;
+            if !echoes.is_empty() {
+                self.reply(Reply::Heard(echoes))?;
+            }
+        }
     }
 
     fn next_order(&self) -> Result<Order> {
-        match self.events.recv() {
-            Ok(Event::Order(order)) => Ok(order),
+        let is_why = |event: &Event| {
+            matches!(event, Event::Order(Order::Why)) && self.reply(Reply::Clue(None)).is_ok()
+        };
+        match self.events.iter().find(|event| !is_why(event)) {
+            Some(Event::Order(order)) => Ok(order),
             // Its own sender keeps the channel open, so the next wait for dismissal needs telling too.
             _ => self
                 .sender
@@ -262,6 +306,21 @@ impl Supervisor {
 
     fn reply(&self, reply: Reply) -> Result<()> {
         Ok(self.wire.send(&reply)?)
+    }
+}
+
+/// What is looked at while the threads run.
+struct Watched<'a> {
+    port: Option<&'a PortWatch>,
+    is_lossy: bool,
+    heartbeat: Duration,
+}
+
+impl Watched<'_> {
+    /// Where messages can be lost, a port that is down fails nothing by itself.
+    fn check(&self) -> Result<()> {
+        let trouble = if self.is_lossy { PortWatch::outage } else { PortWatch::removal };
+        self.port.and_then(trouble).map_or(Ok(()), |trouble| Err(Error::Failed(trouble)))
     }
 }
 
@@ -288,6 +347,6 @@ fn carrier(job: &Job, role: Role, route: Option<Route>, port: Option<&(Port, Pat
     }
 }
 
-fn out_of_turn() -> crate::Error {
+fn out_of_turn() -> Error {
     failed!("the controller gave an order out of turn")
 }

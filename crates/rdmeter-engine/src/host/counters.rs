@@ -55,7 +55,7 @@ impl CounterMeter {
     }
 
     /// How far each has moved. One that went backwards was reset, and is left out.
-    pub fn stop(self) -> Option<Counters> {
+    pub fn changes(&self) -> Option<Counters> {
         std::thread::sleep(self.stale_until.saturating_duration_since(Instant::now()));
         let change = |(name, after): (String, u64)| {
             let change = after.checked_sub(*self.before.get(&name)?)?;
@@ -104,6 +104,6 @@ mod tests {
         write(&[("hw_counters/lifespan", "1\n")]);
         let meter = CounterMeter::start(port.path().into());
         write(&[("counters/a", "12\n"), ("hw_counters/c", "0\n")]);
-        assert_eq!(meter.stop(), Some(Counters::from([("a".into(), 7)])));
+        assert_eq!(meter.changes(), Some(Counters::from([("a".into(), 7)])));
     }
 }

@@ -25,7 +25,7 @@ impl Machine {
         let text = |field: &std::ffi::CStr| field.to_string_lossy().into_owned();
         let (virtualisation, hypervisor) = virtualisation();
         let host = Host {
-            name: text(uname.nodename()),
+            name: host_name(),
             rdmeter: Some(env!("CARGO_PKG_VERSION").into()),
             kernel: Some(text(uname.release())),
             arch: Some(text(uname.machine())),
@@ -46,8 +46,12 @@ impl Machine {
     }
 }
 
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
 /// The fields that come from the procfs and sysfs under `root`.
-fn processors(root: &Path) -> Host {
+pub(super) fn processors(root: &Path) -> Host {
     let cpuinfo = read_line(root.join("proc/cpuinfo")).unwrap_or_default();
     let values = |key: &'static str| {
         let pairs = cpuinfo.lines().filter_map(|line| line.split_once(':'));

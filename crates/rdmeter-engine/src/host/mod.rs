@@ -1,10 +1,13 @@
 //! The machine: its clock, CPU accounts, port counters and description.
 
+pub(crate) mod checks;
 mod clock;
 pub(crate) mod counters;
 pub(crate) mod cpu;
 pub(crate) mod machine;
+pub(crate) mod memlock;
 pub(crate) mod placement;
+pub(crate) mod port_watch;
 pub(crate) mod steering;
 pub(crate) mod topology;
 mod tuning;

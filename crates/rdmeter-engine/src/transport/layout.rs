@@ -3,7 +3,7 @@
 use rdmeter_record::{Fabric, Job, Measure, Op, Pages, Registration, Rpc, Side, Stream, Workload};
 use serde::{Deserialize, Serialize};
 
-use super::memory::CACHE_LINE;
+use super::memory::{Buffers, CACHE_LINE};
 
 /// The size of an answer that is no echo: a time, and a stamp in the last byte.
 const NOTE_SIZE: u32 = 16;
@@ -16,6 +16,9 @@ const ANSWERED_RECEIVES: u32 = 8;
 const MOST_RECEIVES: u32 = 16_384;
 /// Payload that a verifying receiver holds unchecked, over all of a thread's queues.
 const MOST_UNCHECKED_BYTES: u32 = 32 << 20;
+
+/// What a request takes in its queue, its completion queue and the provider, without inline payload.
+const ENTRY_BYTES: u64 = 256;
 
 /// Which end of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,6 +172,14 @@ impl Layout {
             || self
                 .outgoing
                 .is_some_and(|flow| flow.source_slots > 1 || flow.solicit_every.is_some())
+    }
+
+    /// About how much memory a thread takes, in buffers and queues.
+    pub fn footprint(&self) -> u64 {
+        let entries = self.outgoing.map_or(0, |flow| flow.depth)
+            + self.incoming.map_or(0, |flow| flow.receives);
+        (Buffers::len(self) as u64)
+            .saturating_add(self.queues as u64 * u64::from(entries) * ENTRY_BYTES)
     }
 
     /// The same run as the other end has it.

@@ -194,9 +194,9 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
 
     /// Gives answers that are overdue a last chance, so that a slow one is not counted as lost.
     fn await_stragglers(&mut self) -> io::Result<()> {
-        while self.posted_at.iter().any(Option::is_some)
-            && self.pump(4 * self.patience())?.is_some()
-        {}
+        // Before any answer, patience is at its longest already.
+        let last_chance = self.patience().saturating_mul(if self.answered > 0 { 4 } else { 1 });
+        while self.posted_at.iter().any(Option::is_some) && self.pump(last_chance)?.is_some() {}
         self.posted_at.fill(None);
         Ok(())
     }

@@ -3,7 +3,9 @@
 // Each test program uses a part of this.
 #![allow(dead_code)]
 
-use std::process::{Child, Command, Output};
+pub mod sshd;
+
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use rdmeter_record::{Cell, Record};
@@ -60,12 +62,22 @@ impl Ran {
 
 pub trait Run {
     fn run(&mut self) -> Ran;
+    /// With its output kept for [`finish`].
+    fn start(&mut self) -> Child;
 }
 
 impl Run for Command {
     fn run(&mut self) -> Ran {
         self.output().unwrap().into()
     }
+
+    fn start(&mut self) -> Child {
+        self.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+}
+
+pub fn finish(child: Child) -> Ran {
+    child.wait_with_output().unwrap().into()
 }
 
 /// The binary with these arguments, split at spaces.
@@ -114,8 +126,8 @@ pub fn children(parent: u32) -> Vec<u32> {
     lists.collect::<Vec<_>>().join(" ").split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }
 
-/// Stops the peer for a while, a second into the run.
-pub fn pause_a_worker(controller: &Child, pause: Duration) {
+/// The workers of `parent` whose loops have started, in the order in which it started them.
+pub fn measuring(parent: u32) -> Vec<u32> {
     let is_measuring = |worker: &u32| {
         let mut tasks =
             std::fs::read_dir(format!("/proc/{worker}/task")).into_iter().flatten().flatten();
@@ -123,9 +135,12 @@ pub fn pause_a_worker(controller: &Child, pause: Duration) {
             std::fs::read(task.path().join("comm")).is_ok_and(|name| name == b"measure\n")
         })
     };
-    eventually("both ends measure", || {
-        children(controller.id()).into_iter().filter(is_measuring).count() == 2
-    });
+    children(parent).into_iter().filter(is_measuring).collect()
+}
+
+/// Stops the peer for a while, a second into the run.
+pub fn pause_a_worker(controller: &Child, pause: Duration) {
+    eventually("both ends measure", || measuring(controller.id()).len() == 2);
     for (after, then) in [(Duration::from_secs(1), libc::SIGSTOP), (pause, libc::SIGCONT)] {
         std::thread::sleep(after);
         signal(children(controller.id())[1], then);

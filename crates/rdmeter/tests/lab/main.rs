@@ -4,6 +4,7 @@
 mod common;
 
 mod command;
+mod faults;
 mod guest;
 mod links;
 mod placement;

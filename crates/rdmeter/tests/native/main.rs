@@ -3,9 +3,13 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod doctor;
 mod experiments;
+mod faults;
+mod guards;
 mod rpc;
 mod serve;
+mod ssh;
 mod standin;
 mod usage;
 mod without_device;

@@ -117,7 +117,7 @@ fn a_lost_datagram_is_counted_and_holds_nothing_up() {
 fn a_path_that_loses_everything_times_out() {
     let device = StandIn::new("strict");
     let mut command = device.rdmeter("rpc --qp ud --wait event --count 1M --timeout 2s");
-    command.env("STANDIN_FAIL", "packet=1@50").run().exits(1).says("no progress for 2s");
+    command.env("STANDIN_FAIL", "packet=1@50").run().exits(1).says("no progress for 1500ms");
 }
 
 #[test]

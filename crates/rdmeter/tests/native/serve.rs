@@ -14,11 +14,16 @@ pub struct Server {
     child: Child,
     pub address: String,
     greeting: String,
+    log: tempfile::NamedTempFile,
 }
 
 impl Server {
     pub fn start(mut command: Command) -> Self {
-        command.args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).stderr(Stdio::null());
+        let log = tempfile::NamedTempFile::new().unwrap();
+        command
+            .args(["--listen", "127.0.0.1:0"])
+            .stdout(Stdio::piped())
+            .stderr(log.reopen().unwrap());
         let mut child = command.spawn().unwrap();
         let (mut output, mut greeting) =
             (BufReader::new(child.stdout.take().unwrap()), String::new());
@@ -26,7 +31,15 @@ impl Server {
             assert_ne!(output.read_line(&mut greeting).unwrap(), 0, "{greeting}");
         }
         let address = greeting.split_whitespace().nth(2).unwrap().into();
-        Self { child, address, greeting }
+        Self { child, address, greeting, log }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.log.path()).unwrap()
     }
 
     fn with_token() -> Self {
@@ -43,12 +56,12 @@ impl Drop for Server {
     }
 }
 
-fn client(address: &str, token: &str) -> Ran {
+pub fn client(address: &str, token: &str) -> Ran {
     rdmeter(&format!("lat {address} {SHORT_RUN}")).env("RDMETER_TOKEN", token).run()
 }
 
 /// Serves one connection on loopback, and returns its address.
-fn once<T: Send + 'static>(
+pub fn once<T: Send + 'static>(
     serve: impl FnOnce(TcpStream) -> T + Send + 'static,
 ) -> (String, JoinHandle<T>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -105,7 +118,8 @@ fn the_token_is_neither_on_the_wire_nor_in_the_record() {
 #[test]
 fn a_stranger_at_the_port_is_named() {
     for (greeting, told) in [
-        ("rdmeter protocol 999\n", "run the same release at both ends"),
+        ("rdmeter protocol 999\n", "protocol 999 and this rdmeter speaks 2: run the same release"),
+        ("6.06\0\0\0", "it said \"6.06\\0"),
         ("SSH-2.0-\x1b[2J\n", "it is not rdmeter"),
         ("", "did not greet"),
     ] {
@@ -124,7 +138,7 @@ fn a_server_outlives_nonsense_and_turns_a_second_client_away() {
     let server = Server::with_token();
     let _ = TcpStream::connect(&server.address).unwrap().write_all(&[0xff; 100_000]);
     let mut first =
-        rdmeter(&format!("lat {} --transport tcp --wait event --time 1h", server.address));
+        rdmeter(&format!("lat {} --transport tcp --wait event --time 9m", server.address));
     let mut first = first.env("RDMETER_TOKEN", TOKEN).spawn().unwrap();
     eventually("the server has a worker", || children(server.child.id()).len() == 1);
     client(&server.address, TOKEN).exits(1).says("busy with another client");

@@ -10,6 +10,10 @@ use crate::common::*;
 fn wrong_usage_exits_2_with_the_remedy() {
     for (arguments, remedy) in [
         ("lat --wait evnet", "did you mean 'event'?"),
+        ("lat --wiat event", "a similar argument exists: '--wait'"),
+        ("docter", "a similar subcommand exists: 'doctor'"),
+        ("lat me@node2", "ssh://[user@]host"),
+        ("serve --max-size big", "'--max-size <BYTES>': 'big' is not a size"),
         ("lat --wait spin", "as in spin:20us"),
         ("lat --size 0", "from 1 to 1G"),
         ("lat --rounds 0", "--rounds"),
@@ -50,6 +54,7 @@ fn a_cpu_that_is_not_there_fails_with_its_number() {
 #[test]
 fn an_interrupted_experiment_keeps_its_runs_and_leaves_no_worker() {
     let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.json"), "older").unwrap();
     let mut command =
         rdmeter("lat --transport shm --wait event --rounds 9999 --time 50ms -o a.json");
     let child = command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -62,6 +67,7 @@ fn an_interrupted_experiment_keeps_its_runs_and_leaves_no_worker() {
     Ran::from(child.wait_with_output().unwrap()).exits(1).says("interrupted");
     let saved = std::fs::read_to_string(folder.path().join("a.json")).unwrap();
     assert!(serde_json::from_str::<Record>(&saved).unwrap().cells[0].runs.len() >= 2);
+    assert_eq!(std::fs::read_to_string(folder.path().join("a.json.~1~")).unwrap(), "older");
     assert!(!workers.into_iter().any(is_running));
 }
 

@@ -12,7 +12,7 @@ use rdma_mummy_sys::*;
 
 use super::post::Work;
 use super::wire::{self, Header};
-use crate::environment::injected;
+use crate::environment::{PATH_MTU, injected};
 use crate::model::{Model, model};
 
 const RNR_PAUSE: Duration = Duration::from_micros(200);
@@ -60,9 +60,13 @@ fn gather(model: &Model, work: &Work) -> Result<Vec<u8>, Status> {
 /// Returns what was fetched. Only a reliable connection learns of a failure at the far end.
 fn transmit(links: &mut Links, work: &Work, mut payload: Vec<u8>) -> Result<Vec<u8>, Status> {
     injected("completion").map_err(|status| status as Status)?;
+    let mtu = model().pairs.get(&work.source()).map_or(0, |pair| pair.mtu);
     let reliable = work.header.kind == ibv_qp_type::IBV_QPT_RC.into();
     if !reliable && injected("packet").is_err() {
         return Ok(Vec::new());
+    }
+    if work.header.len.min(mtu.into()) > *PATH_MTU {
+        return if reliable { Err(IBV_WC_RETRY_EXC_ERR) } else { Ok(Vec::new()) };
     }
     corrupt(&mut payload);
     loop {

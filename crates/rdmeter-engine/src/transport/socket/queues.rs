@@ -7,6 +7,7 @@ use cqwait::verbs::WorkCompletion;
 use cqwait::{Armed, Interest, Notify, Signals, Source};
 
 use crate::Result;
+use crate::error::SEVERED;
 use crate::transport::ledger::Ledger;
 use crate::transport::{Buffers, Layout, Queues, Slot, Tag};
 
@@ -51,11 +52,14 @@ impl Position {
     fn advance(&mut self, moved: isize, size: usize) -> io::Result<bool> {
         match moved {
             1.. => self.bytes += moved as usize,
-            0 => return Err(io::Error::other("the other end closed the data connection")),
+            0 => return Err(io::Error::new(SEVERED, "the other end closed the data connection")),
             _ => match io::Error::last_os_error() {
                 error if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
                 error => {
-                    return Err(io::Error::other(format!("the data connection broke: {error}")));
+                    return Err(io::Error::new(
+                        SEVERED,
+                        format!("the data connection broke: {error}"),
+                    ));
                 }
             },
         }

@@ -141,6 +141,18 @@ impl Stream {
         Ok(Self { library: self.library, number })
     }
 
+    /// The next connection that shows the secret, which is then shown it in turn.
+    fn admit(&self, secret: &[u8; 16], timeout: Duration) -> io::Result<Self> {
+        let deadline = Instant::now() + timeout;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            let stream = self.accept(left)?;
+            if stream.is_shown(secret, timeout / 2).is_ok() {
+                return stream.show(secret).map(|()| stream);
+            }
+        }
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
     fn show(&self, secret: &[u8; 16]) -> io::Result<()> {
         // SAFETY: the pointer and the length describe the secret.
         checked(unsafe {
@@ -228,12 +240,7 @@ impl Transport for Rsocket {
         // Each end shows the secret in turn, which also keeps their connections in the same order.
         let queues = SocketQueues::for_threads(&self.buffers, &self.setup.layout(), || {
             let greeted = match &self.listener {
-                Some(listener) => listener.accept(*timeout).and_then(|stream| {
-                    stream
-                        .is_shown(secret, *timeout)
-                        .and_then(|()| stream.show(secret))
-                        .map(|()| stream)
-                }),
+                Some(listener) => listener.admit(secret, *timeout),
                 None => {
                     let stream = Stream::bound_to(self.port.address)?;
                     let shown = stream

@@ -10,6 +10,9 @@ use crate::Result;
 use crate::error::failed;
 use crate::transport::Route;
 
+pub const BRING_UP: &str = "check the cable, the switch's port and 'ip link', and on InfiniBand that a subnet manager runs";
+const NAME_ANOTHER: &str = "name a port and GID that exist, or leave the choice to rdmeter";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Protocol {
     InfiniBand,
@@ -39,6 +42,28 @@ pub struct Gid {
 }
 
 impl Gid {
+    fn is_v4(&self) -> bool {
+        self.value.to_ipv4_mapped().is_some()
+    }
+
+    /// Whether the two are of kinds that can reach each other.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.protocol == other.protocol && self.is_v4() == other.is_v4()
+    }
+
+    /// As [`Self::is_like`], but without pairs that have a link-local address at one end only.
+    pub fn may_reach(&self, other: &Self) -> bool {
+        let is_local =
+            |gid: &Self| gid.protocol != Protocol::InfiniBand && gid.value.is_unicast_link_local();
+        self.is_like(other) && is_local(self) == is_local(other)
+    }
+
+    /// The leading bits that the two share. Alike GUIDs say nothing of the rail.
+    pub fn nearness(&self, other: &Self) -> Option<u32> {
+        (self.protocol != Protocol::InfiniBand)
+            .then(|| (self.value.to_bits() ^ other.value.to_bits()).leading_zeros())
+    }
+
     /// Whether traffic to and from that address of an interface uses this GID.
     fn serves(&self, interface: &Interface) -> bool {
         match self.protocol {
@@ -90,10 +115,16 @@ pub struct Choice {
     pub gid: Gid,
     /// The IP address by which rdma_cm knows it, if it has one.
     pub interface: Option<Interface>,
+    pub is_on_route: bool,
     pub because: String,
 }
 
 pub fn choose(ports: &[PortInfo], interfaces: &[Interface], wanted: &Wanted) -> Result<Choice> {
+    Ok(rank(ports, interfaces, wanted)?.swap_remove(0))
+}
+
+/// Every port and GID that would do, of which there is at least one, from the likeliest down.
+pub fn rank(ports: &[PortInfo], interfaces: &[Interface], wanted: &Wanted) -> Result<Vec<Choice>> {
     let routed: Vec<_> = interfaces
         .iter()
         .filter(|found| wanted.route.is_some_and(|route| found.has(route.here)))
@@ -107,30 +138,27 @@ pub fn choose(ports: &[PortInfo], interfaces: &[Interface], wanted: &Wanted) -> 
         port.state == PortInfo::ACTIVE && wanted.port.is_none_or(|number| number == port.number)
     });
     let candidates = usable.flat_map(|port| port.gids.iter().map(move |gid| (port, gid)));
-    let candidates =
-        candidates.filter(|(_, gid)| wanted.gid_index.is_none_or(|index| index == gid.index));
-    let is_v4 = |address: Ipv6Addr| address.to_ipv4_mapped().is_some();
-    let best = candidates.min_by_key(|(port, gid)| {
+    let mut candidates: Vec<_> = candidates
+        .filter(|(_, gid)| wanted.gid_index.is_none_or(|index| index == gid.index))
+        .collect();
+    candidates.sort_by_key(|(port, gid)| {
         std::cmp::Reverse((
-            wanted.other.is_none_or(|other| {
-                other.protocol == gid.protocol && is_v4(other.value) == is_v4(gid.value)
-            }),
+            wanted.other.is_none_or(|other| other.is_like(gid)),
             on_route(gid).is_some(),
             wanted.other.is_some_and(|other| other.value == gid.value),
             !port.software,
             gid.protocol != Protocol::RoceV1,
             // InfiniBand's GIDs are link-local as a rule, and none the worse for it.
             gid.protocol == Protocol::InfiniBand || !gid.value.is_unicast_link_local(),
-            // Alike GUIDs say nothing of the rail, so on InfiniBand both ends take their first port.
-            toward
-                .filter(|_| gid.protocol != Protocol::InfiniBand)
-                .map(|toward| (toward.to_bits() ^ gid.value.to_bits()).leading_zeros()),
-            is_v4(gid.value),
+            toward.and_then(|value| gid.nearness(&Gid { value, ..**gid })),
+            gid.is_v4(),
         ))
     });
-    let Some((port, &gid)) = best else { return Err(explain_no_port(ports, wanted)) };
+    if candidates.is_empty() {
+        return Err(explain_no_port(ports, wanted));
+    }
 
-    let because = match (on_route(&gid), wanted.route) {
+    let because = |gid| match (on_route(gid), wanted.route) {
         _ if wanted.named => "it was named".into(),
         (Some(interface), _) => {
             format!("the route between the ends uses {}, at {}", interface.name, interface.ip)
@@ -141,18 +169,17 @@ pub fn choose(ports: &[PortInfo], interfaces: &[Interface], wanted: &Wanted) -> 
         ),
         (None, _) => "it is the likeliest active port".into(),
     };
-    let others = || {
-        interfaces
-            .iter()
-            .filter(|interface| gid.serves(interface))
-            .min_by_key(|found| found.ip.is_ipv6())
+    let choice = |(port, gid): (&PortInfo, _)| {
+        let served = interfaces.iter().filter(|interface| Gid::serves(gid, interface));
+        Choice {
+            port: port.clone(),
+            gid: *gid,
+            interface: on_route(gid).or(served.min_by_key(|found| found.ip.is_ipv6())).cloned(),
+            is_on_route: on_route(gid).is_some(),
+            because: because(gid),
+        }
     };
-    Ok(Choice {
-        port: port.clone(),
-        gid,
-        interface: on_route(&gid).or_else(others).cloned(),
-        because,
-    })
+    Ok(candidates.into_iter().map(choice).collect())
 }
 
 fn as_gid(ip: IpAddr) -> Ipv6Addr {
@@ -182,7 +209,12 @@ fn explain_no_port(ports: &[PortInfo], wanted: &Wanted) -> crate::Error {
     let port = wanted.port.map_or(String::new(), |number| format!(" {number}"));
     let gid = wanted.gid_index.map_or("a GID".into(), |index| format!("GID {index}"));
     let found: Vec<_> = ports.iter().map(describe).collect();
-    failed!("there is no active port{port} with {gid}: {}", found.join("; "))
+    let remedy = if ports.iter().any(|port| port.state != PortInfo::ACTIVE) {
+        BRING_UP
+    } else {
+        NAME_ANOTHER
+    };
+    failed!("there is no active port{port} with {gid} ({}): {remedy}", found.join("; "))
 }
 
 #[cfg(test)]
@@ -285,6 +317,9 @@ mod tests {
         ports[0].state = "down";
         assert_eq!(choose(&ports, &interfaces, &Wanted::default()).unwrap().port.device, "mlx5_1");
         let error = choose(&ports[..1], &interfaces, &Wanted::default()).unwrap_err().to_string();
-        assert_eq!(error, "there is no active port with a GID: mlx5_0:1 is down");
+        assert_eq!(
+            error,
+            format!("there is no active port with a GID (mlx5_0:1 is down): {BRING_UP}")
+        );
     }
 }

@@ -4,15 +4,14 @@ use std::ffi::c_int;
 
 use rdma_mummy_sys::{ibv_qp_attr_mask as Mask, *};
 use rdmeter_record::{QpType, VerbsOptions};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::Address;
-use super::choose::Protocol;
+use super::choose::{Choice, Gid, Protocol};
 use super::handle::{Handle, Zeroed, cause};
 use crate::Result;
 use crate::error::failed;
 
-/// Any value with the top bit clear would do.
-const QKEY: u32 = 0x7264_6d74;
 /// 4.096 µs × 2^14 = 67 ms without an acknowledgement, then a retry.
 pub const ACK_TIMEOUT: u8 = 14;
 /// On Soft-RoCE, 7 retries for ever.
@@ -65,42 +64,61 @@ pub struct Path {
     pub address: ibv_ah_attr,
     pub mtu: u32,
     pub pkey_index: u16,
+    /// A datagram that does not show it is dropped.
+    pub qkey: u32,
     /// What the other end may do to this end's memory.
     pub access: ibv_access_flags,
     pub fetches_started: u8,
     pub fetches_answered: u8,
 }
 
-pub fn address_of(
-    here: &Address,
-    there: &Address,
-    port: u8,
-    options: &VerbsOptions,
-) -> ibv_ah_attr {
-    let subnet = |end: &Address| end.gid.value.to_bits() >> 64;
-    // InfiniBand needs only the LID within a subnet. The traffic class travels in the GRH.
-    let global = here.gid.protocol != Protocol::InfiniBand
-        || here.needs_grh
-        || there.needs_grh
-        || subnet(here) != subnet(there)
-        || options.traffic_class.is_some();
-    let mut address = ibv_ah_attr {
-        dlid: there.lid,
-        sl: options.service_level.unwrap_or(0),
-        port_num: port,
-        is_global: global.into(),
-        ..Zeroed::zeroed()
-    };
-    if global {
-        address.grh = ibv_global_route {
-            dgid: ibv_gid { raw: there.gid.value.octets() },
-            flow_label: 0,
-            sgid_index: here.gid.index,
-            hop_limit: HOP_LIMIT,
-            traffic_class: options.traffic_class.unwrap_or(0),
-        };
+/// How a port is addressed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct PortAddress {
+    pub gid: Gid,
+    lid: u16,
+    needs_grh: bool,
+}
+
+impl PortAddress {
+    pub fn of(choice: &Choice) -> Self {
+        Self { gid: choice.gid, lid: choice.port.lid, needs_grh: choice.port.needs_grh }
     }
-    address
+
+    /// The way from this, which is port number `port` of its device, to `there`.
+    pub fn toward(&self, there: &Self, port: u8, options: Option<&VerbsOptions>) -> ibv_ah_attr {
+        let subnet = |end: &Self| end.gid.value.to_bits() >> 64;
+        let traffic_class = options.and_then(|options| options.traffic_class);
+        // InfiniBand needs only the LID within a subnet. The traffic class travels in the GRH.
+        let global = self.gid.protocol != Protocol::InfiniBand
+            || self.needs_grh
+            || there.needs_grh
+            || subnet(self) != subnet(there)
+            || traffic_class.is_some();
+        let mut address = ibv_ah_attr {
+            dlid: there.lid,
+            sl: options.and_then(|options| options.service_level).unwrap_or(0),
+            port_num: port,
+            is_global: global.into(),
+            ..Zeroed::zeroed()
+        };
+        if global {
+            address.grh = ibv_global_route {
+                dgid: ibv_gid { raw: there.gid.value.octets() },
+                flow_label: 0,
+                sgid_index: self.gid.index,
+                hop_limit: HOP_LIMIT,
+                traffic_class: traffic_class.unwrap_or(0),
+            };
+        }
+        address
+    }
+}
+
+/// A key that only this run's ends know. One with its top bit set would need privileges.
+pub fn qkey(secret: &[u8; 16]) -> u32 {
+    let digest = Sha256::digest(secret);
+    u32::from_be_bytes([digest[0] >> 1, digest[1], digest[2], digest[3]])
 }
 
 impl Path {
@@ -115,7 +133,7 @@ impl Path {
         let mut attr = ibv_qp_attr {
             pkey_index: self.pkey_index,
             port_num: self.address.port_num,
-            qkey: QKEY,
+            qkey: self.qkey,
             qp_access_flags: self.access.0,
             ah_attr: self.address,
             path_mtu: self.mtu.ilog2() - 7,
@@ -164,7 +182,8 @@ impl Path {
                 return Err(failed!("ibv_modify_qp to {name} failed: {cause}; {remedy}"));
             }
         }
-        let destination = Destination { address: self.address, number: their_number, qkey: QKEY };
+        let destination =
+            Destination { address: self.address, number: their_number, qkey: self.qkey };
         Ok(Connection { qp, id: None, destination: (kind == QpType::Ud).then_some(destination) })
     }
 }

@@ -6,6 +6,7 @@ use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
 use rdma_mummy_sys::*;
+use rdmeter_record::Finding;
 
 use super::choose::{Gid, PortInfo, Protocol};
 use super::handle::{Handle, Zeroed, check};
@@ -44,11 +45,13 @@ pub struct Limits {
 
 /// Why this machine cannot do RDMA, if it cannot.
 pub fn missing_device() -> Option<String> {
-    with_list(|_| Ok(())).err().map(|reason| reason.to_string())
+    with_list(|_| ()).err().map(|absence| absence.sentence())
 }
 
-/// Calls `visit` with the devices, of which there is at least one.
-fn with_list<T>(visit: impl FnOnce(&[*mut ibv_device]) -> Result<T>) -> Result<T> {
+/// Calls `visit` with the devices, of which there is at least one, or says what is missing.
+pub fn with_list<T>(
+    visit: impl FnOnce(&[*mut ibv_device]) -> T,
+) -> std::result::Result<T, Finding> {
     let mut count = 0;
     // SAFETY: it only writes the count.
     let list = unsafe { ibv_get_device_list(&mut count) };
@@ -57,37 +60,53 @@ fn with_list<T>(visit: impl FnOnce(&[*mut ibv_device]) -> Result<T>) -> Result<T
     }
     // SAFETY: the list has that many entries until it is freed.
     let result = match unsafe { std::slice::from_raw_parts(list, count as usize) } {
+        // The kernel answers once ib_core is loaded, but offers nothing without ib_uverbs.
+        [] if !Path::new("/sys/class/infiniband_verbs").exists() => {
+            Err(explain_no_list(io::Error::from_raw_os_error(libc::ENOSYS)))
+        }
         [] => Err(explain_empty_list(Path::new("/sys/class/infiniband"))),
-        devices => visit(devices),
+        devices => Ok(visit(devices)),
     };
     // SAFETY: devices that were opened stay valid without the list.
     unsafe { ibv_free_device_list(list) };
     result
 }
 
-fn explain_no_list(cause: io::Error) -> Error {
+fn explain_no_list(cause: io::Error) -> Finding {
     match cause.raw_os_error() {
         // The loader's answer when it found no library.
-        Some(libc::EOPNOTSUPP) => failed!(
-            "libibverbs is not installed: install rdma-core (on Debian, libibverbs1 and ibverbs-providers)"
+        Some(libc::EOPNOTSUPP) => Finding::fail(
+            "library",
+            "libibverbs is not installed",
+            "install rdma-core (on Debian, libibverbs1 and ibverbs-providers)",
         ),
-        Some(libc::ENOSYS) => failed!(
-            "the kernel has no RDMA support loaded: run 'modprobe ib_uverbs' and load the adapter's driver"
+        Some(libc::ENOSYS) => Finding::fail(
+            "kernel",
+            "the kernel has no RDMA support loaded",
+            "run 'modprobe ib_uverbs' and load the adapter's driver",
         ),
-        _ => failed!("cannot list the RDMA devices: {cause}"),
+        _ => Finding::fail(
+            "device",
+            format!("cannot list the RDMA devices ({cause})"),
+            "check the kernel log",
+        ),
     }
 }
 
-fn explain_empty_list(class: &Path) -> Error {
+fn explain_empty_list(class: &Path) -> Finding {
     match std::fs::read_dir(class).into_iter().flatten().flatten().next() {
-        Some(device) => failed!(
-            "the kernel has {}, but libibverbs cannot use it: install its provider (on Debian, \
-             ibverbs-providers), and in a container pass /dev/infiniband through",
-            device.file_name().display()
+        Some(device) => Finding::fail(
+            "provider",
+            format!(
+                "the kernel has {}, but libibverbs cannot use it",
+                device.file_name().display()
+            ),
+            "install its provider (on Debian, ibverbs-providers), and in a container pass /dev/infiniband through",
         ),
-        None => failed!(
-            "there is no RDMA device: load the adapter's driver, or make a Soft-RoCE one with \
-             'rdma link add rxe0 type rxe netdev eth0'"
+        None => Finding::fail(
+            "device",
+            "there is no RDMA device",
+            "load the adapter's driver, or make a Soft-RoCE one with 'rdma link add rxe0 type rxe netdev eth0'",
         ),
     }
 }
@@ -127,6 +146,7 @@ impl Device {
                 failed!("there is no device {name}: choose among {}", names.join(", "))
             }))
         })
+        .map_err(|absence| Error::Failed(absence.sentence()))?
     }
 
     /// rdma_cm opens each device itself, and its connections work only with objects made on that.
@@ -357,8 +377,8 @@ mod tests {
     #[test]
     fn a_device_that_only_the_kernel_has_points_at_the_provider() {
         let class = tempfile::tempdir().unwrap();
-        assert!(explain_empty_list(class.path()).to_string().contains("no RDMA device"));
+        assert!(explain_empty_list(class.path()).message.contains("no RDMA device"));
         std::fs::create_dir(class.path().join("bnxt_re0")).unwrap();
-        assert!(explain_empty_list(class.path()).to_string().contains("has bnxt_re0, but"));
+        assert!(explain_empty_list(class.path()).message.contains("has bnxt_re0, but"));
     }
 }

@@ -5,7 +5,6 @@ use std::{io, ptr};
 
 use rdma_mummy_sys::{ibv_access_flags as Access, *};
 use rdmeter_record::{Op, Switch};
-use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::device::Device;
@@ -14,12 +13,15 @@ use super::handle::{Handle, Zeroed};
 use super::plan::QueuePlan;
 use crate::Result;
 use crate::error::{Context, failed, unsupported};
+use crate::host::memlock;
 use crate::transport::{Buffers, Flow, Layout};
 
 /// A device with a protection domain.
 pub struct Domain {
     pub pd: Handle<ibv_pd>,
     pub device: Device,
+    /// The bytes that the whole run registers, so that a failure can say how many it takes.
+    pub to_register: u64,
 }
 
 /// An inbox, as the other end addresses it.
@@ -52,6 +54,12 @@ pub fn remote_access(layout: &Layout) -> Access {
     }
 }
 
+/// The device writes to an inbox for every operation but a read.
+fn inbox_access(layout: &Layout) -> Access {
+    let is_written = layout.incoming.is_some_and(|flow| flow.op != Op::Read);
+    remote_access(layout) | if is_written { Access::IBV_ACCESS_LOCAL_WRITE } else { Access(0) }
+}
+
 /// The binding's is an inline function of Rust's, which is no C function.
 unsafe extern "C" fn dealloc_td(domain: *mut ibv_td) -> c_int {
     // SAFETY: as the caller promises.
@@ -62,7 +70,7 @@ impl Domain {
     pub fn new(device: Device) -> Result<Self> {
         // SAFETY: the context outlives it, and `ibv_dealloc_pd` is the way to be rid of it.
         let pd = unsafe { Handle::new(ibv_alloc_pd(device.context()), ibv_dealloc_pd) };
-        Ok(Self { pd: pd.context("ibv_alloc_pd failed")?, device })
+        Ok(Self { pd: pd.context("ibv_alloc_pd failed")?, device, to_register: 0 })
     }
 
     pub fn resources(
@@ -97,7 +105,7 @@ impl Domain {
         let outbox = (plan.inline == 0 && !layout.registers_each)
             .then(|| self.register_source(buffers.outbox.bytes(), layout.outgoing));
         let (outbox, inbox) =
-            (outbox.transpose()?, self.register(buffers.inbox.bytes(), remote_access(layout))?);
+            (outbox.transpose()?, self.register(buffers.inbox.bytes(), inbox_access(layout))?);
         let own_domain = match plan.thread_domain {
             Switch::Off => None,
             Switch::Auto => self.thread_domain().ok(),
@@ -138,9 +146,15 @@ impl Domain {
         bytes: (*mut c_void, usize),
         flow: Option<Flow>,
     ) -> Result<Handle<ibv_mr>> {
-        // On iWARP the answer to a read is a write.
-        let is_written = self.device.is_iwarp && flow.is_some_and(|flow| flow.op == Op::Read);
-        self.register(bytes, if is_written { Access::IBV_ACCESS_REMOTE_WRITE } else { Access(0) })
+        let access = match flow.map(|flow| flow.op) {
+            // On iWARP the answer to a read is a write.
+            Some(Op::Read) if self.device.is_iwarp => {
+                Access::IBV_ACCESS_LOCAL_WRITE | Access::IBV_ACCESS_REMOTE_WRITE
+            }
+            Some(op) if op.fetches() => Access::IBV_ACCESS_LOCAL_WRITE,
+            _ => Access(0),
+        };
+        self.register(bytes, access)
     }
 
     fn shared_queue(&self, receives: u32) -> Result<Handle<ibv_srq>> {
@@ -151,21 +165,22 @@ impl Domain {
             .map_err(|cause| explain_creation("ibv_create_srq", &cause))
     }
 
-    fn register(
+    pub fn register(
         &self,
         (start, len): (*mut c_void, usize),
-        remote: Access,
+        access: Access,
     ) -> Result<Handle<ibv_mr>> {
-        let access = (remote | Access::IBV_ACCESS_LOCAL_WRITE).0 as c_int;
         // SAFETY: the memory and the domain outlive it, and `ibv_dereg_mr` is the way to be rid of it.
-        let registered =
-            unsafe { Handle::new(ibv_reg_mr(self.pd.ptr(), start, len, access), ibv_dereg_mr) };
-        registered.map_err(|cause| match (cause.raw_os_error(), getrlimit(Resource::Memlock).current) {
-            (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => failed!(
-                "cannot register {len} bytes: {cause}; the memlock limit is {limit} bytes, so raise \
-                 it with 'ulimit -l unlimited' or in /etc/security/limits.conf"
-            ),
-            _ => failed!("cannot register {len} bytes: {cause}"),
+        let registered = unsafe {
+            Handle::new(ibv_reg_mr(self.pd.ptr(), start, len, access.0 as c_int), ibv_dereg_mr)
+        };
+        registered.map_err(|cause| {
+            let needed = self.to_register.max(memlock::pinned() + len as u64);
+            let is_refused = matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM));
+            let reason = memlock::shortfall(needed).filter(|_| is_refused);
+            let reason =
+                reason.unwrap_or_else(|| format!("{cause}; lower --size, or check the kernel log"));
+            failed!("cannot register {len} bytes: {reason}")
         })
     }
 }

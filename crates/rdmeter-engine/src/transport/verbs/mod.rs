@@ -1,7 +1,9 @@
 //! RDMA through libibverbs, which is loaded at run time.
 
+mod beacon;
 mod blueflame;
 mod chain;
+mod checks;
 mod choose;
 mod cm;
 mod connect;
@@ -24,20 +26,25 @@ use rdma_mummy_sys::{ibv_create_qp, ibv_destroy_qp, ibv_qp};
 use rdmeter_record::{BlueFlame, Connect, Fabric, Port, QpType, VerbsOptions};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use beacon::{Beacon, Beacons, Call, Echo};
 pub(crate) use blueflame::environment as blueflame_environment;
+pub(crate) use checks::check_ports;
 pub(super) use choose::Gid;
 pub use device::missing_device;
 pub(crate) use interfaces::Interface;
 pub(super) use port::IpPort;
 pub use queues::VerbsQueues;
 pub(super) use status::explain_status;
+pub(crate) use status::first_cause;
 
 use super::{Buffers, Connected, Role, Setup, Transport};
 use crate::error::{failed, unsupported};
+use crate::host::machine::host_name;
+use crate::host::memlock;
 use crate::{Error, Result};
 use choose::Choice;
 use cm::Cm;
-use connect::{Connection, Path};
+use connect::{Connection, Path, PortAddress};
 use domain::{Domain, Memory, Resources};
 use handle::Handle;
 use plan::QueuePlan;
@@ -45,9 +52,8 @@ use plan::QueuePlan;
 /// What one end tells the other.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Address {
-    gid: Gid,
-    lid: u16,
-    needs_grh: bool,
+    #[serde(flatten)]
+    port: PortAddress,
     mtu: u32,
     fetches_started: u8,
     fetches_answered: u8,
@@ -82,7 +88,7 @@ impl Transport for Verbs {
         let Fabric::Verbs(options) = setup.job.fabric.clone() else {
             return Err(failed!("not a verbs cell"));
         };
-        let (mut device, choice) = port::open(&setup, other.map(|other| other.gid))?;
+        let (mut device, choice) = port::open(&setup, other.map(|other| other.port.gid))?;
         let uses_cm = match options.connect {
             Connect::Control if device.is_iwarp => {
                 return Err(unsupported!("iWARP connects only through rdma_cm: use --connect cm"));
@@ -100,8 +106,10 @@ impl Transport for Verbs {
             cm_address = Some(if setup.role == Role::Peer { cm.listen()? } else { here });
         }
 
-        let domain = Arc::new(Domain::new(device)?);
-        let (device, layout, threads) = (&domain.device, setup.layout(), setup.threads());
+        let (layout, threads) = (setup.layout(), setup.threads());
+        let to_register = (Buffers::len(&layout) as u64).saturating_mul(threads.into());
+        let domain = Arc::new(Domain { to_register, ..Domain::new(device)? });
+        let device = &domain.device;
         let inline_limit = match setup.known_port.as_ref().and_then(|port| port.inline_limit) {
             Some(limit) => limit,
             None => plan::probe_inline_limit(device, &domain.pd, options.qp)?,
@@ -134,9 +142,7 @@ impl Transport for Verbs {
         let unconnected: Vec<Handle<ibv_qp>> = unconnected.collect::<Result<_>>()?;
 
         let address = Address {
-            gid: choice.gid,
-            lid: choice.port.lid,
-            needs_grh: choice.port.needs_grh,
+            port: PortAddress::of(&choice),
             mtu: choice.port.mtu,
             fetches_started: device.limits.fetches_started,
             fetches_answered: device.limits.fetches_answered,
@@ -203,10 +209,9 @@ impl Verbs {
     /// Checks that the two ends can talk, and agrees on what both can do.
     fn path_to(&self, there: &Address) -> Result<Path> {
         let here = &self.address;
-        let is_v4 = |end: &Address| end.gid.value.to_ipv4_mapped().is_some();
-        if here.gid.protocol != there.gid.protocol || is_v4(here) != is_v4(there) {
-            let [here, there] =
-                [here, there].map(|end| format!("{} at {}", end.gid.protocol, end.gid.value));
+        if !here.port.gid.is_like(&there.port.gid) {
+            let [here, there] = [here, there]
+                .map(|end| format!("{} at {}", end.port.gid.protocol, end.port.gid.value));
             return Err(failed!(
                 "this end has {here} and the other {there}, which cannot reach each other: choose \
                  with --device, --peer-device, --gid-index and --peer-gid-index"
@@ -233,11 +238,11 @@ impl Verbs {
             ));
         }
         let (port, device) = (self.choice.port.number, &self.domain.device);
-        let partition = self.choice.interface.as_ref().and_then(|interface| interface.ipoib);
         Ok(Path {
-            address: connect::address_of(here, there, port, &self.options),
+            address: here.port.toward(&there.port, port, Some(&self.options)),
             mtu,
-            pkey_index: partition.and_then(|(_, pkey)| device.pkey_index(port, pkey)).unwrap_or(0),
+            pkey_index: port::pkey_index(device, &self.choice),
+            qkey: connect::qkey(&self.setup.secret),
             access: domain::remote_access(&self.setup.layout()),
             fetches_started: here.fetches_started.min(there.fetches_answered),
             fetches_answered: here.fetches_answered.min(there.fetches_started),
@@ -268,11 +273,15 @@ impl Verbs {
 
 /// Queues are pinned memory too, so making one can hit the memlock limit.
 fn explain_creation(call: &str, cause: &io::Error) -> Error {
-    let remedy = match cause.raw_os_error() {
-        Some(libc::ENOMEM) => {
-            "raise the memlock limit ('ulimit -l unlimited'), or lower --depth or --qps"
-        }
-        _ => "the device may not allow this depth together with this inline size",
+    let remedy = match (cause.raw_os_error(), memlock::limit()) {
+        (Some(libc::ENOMEM | libc::EPERM), Some(limit)) => format!(
+            "queues are locked memory too, and on {} the run has locked {} bytes of a memlock limit of {limit}: {}",
+            host_name(),
+            memlock::pinned(),
+            memlock::RAISE
+        ),
+        (Some(libc::ENOMEM), None) => "lower --depth or --qps".into(),
+        _ => "the device may not allow this depth together with this inline size".into(),
     };
     failed!("{call} failed: {cause}; {remedy}")
 }

@@ -28,6 +28,19 @@ pub struct QueuePlan {
 }
 
 impl QueuePlan {
+    /// With `depth` requests each way, and nothing optional.
+    pub fn plain(kind: QpType, depth: u32) -> Self {
+        Self {
+            kind,
+            sends: depth,
+            receives: depth,
+            inline: 0,
+            shared: false,
+            moderation: Moderation::Off,
+            thread_domain: Switch::Off,
+        }
+    }
+
     pub fn new(
         layout: &Layout,
         options: &VerbsOptions,
@@ -139,15 +152,7 @@ pub fn probe_inline_limit(device: &Device, pd: &Handle<ibv_pd>, kind: QpType) ->
         Handle::new(ibv_create_cq(device.context(), 2, null, null.cast(), 0), ibv_destroy_cq)
     };
     let cq = cq.context("ibv_create_cq failed")?;
-    let least = QueuePlan {
-        kind,
-        sends: 1,
-        receives: 1,
-        inline: 0,
-        shared: false,
-        moderation: Moderation::Off,
-        thread_domain: Switch::Off,
-    };
+    let least = QueuePlan::plain(kind, 1);
     let try_with = |inline| {
         let mut attributes = QueuePlan { inline, ..least }.attributes(cq.ptr());
         // SAFETY: the domain and the queue outlive the pair, which is destroyed at once.

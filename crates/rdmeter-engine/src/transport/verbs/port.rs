@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rdmeter_record::Port;
 
-use super::choose::{Choice, Gid, Protocol, Wanted, choose};
+use super::choose::{Choice, Gid, PortInfo, Protocol, Wanted, choose};
 use super::device::Device;
 use super::interfaces::Interface;
 use crate::Result;
@@ -13,7 +13,8 @@ use crate::error::{failed, unsupported};
 use crate::host::read_line;
 use crate::transport::Setup;
 
-pub fn open(setup: &Setup, other: Option<Gid>) -> Result<(Device, Choice)> {
+/// The devices on offer, their ports, and what is known about the one that is wanted.
+pub fn offer(setup: &Setup, other: Option<Gid>) -> Result<(Vec<Device>, Vec<PortInfo>, Wanted)> {
     let side = setup.role.side(&setup.job);
     let (name, port, gid_index) = match (&setup.known_port, &side.device) {
         (Some(known), _) => (Some(known.device.as_str()), Some(known.port), known.gid_index),
@@ -21,8 +22,13 @@ pub fn open(setup: &Setup, other: Option<Gid>) -> Result<(Device, Choice)> {
         (None, None) => (None, None, side.gid_index),
     };
     let wanted = Wanted { named: name.is_some(), port, gid_index, route: setup.route, other };
-    let mut devices = Device::open_all(name)?;
+    let devices = Device::open_all(name)?;
     let ports = devices.iter().map(Device::ports).collect::<Result<Vec<_>>>()?.concat();
+    Ok((devices, ports, wanted))
+}
+
+pub fn open(setup: &Setup, other: Option<Gid>) -> Result<(Device, Choice)> {
+    let (mut devices, ports, wanted) = offer(setup, other)?;
     let choice = choose(&ports, &Interface::all(), &wanted)?;
     devices.retain(|device| device.name == choice.port.device);
     Ok((devices.pop().ok_or_else(|| failed!("{} has gone", choice.port.device))?, choice))
@@ -30,7 +36,7 @@ pub fn open(setup: &Setup, other: Option<Gid>) -> Result<(Device, Choice)> {
 
 /// All that does not depend on queue pairs, and the port's folder in sysfs.
 pub fn describe(setup: &Setup, device: &Device, choice: &Choice) -> (Port, PathBuf) {
-    let Choice { port, gid, interface, because } = choice;
+    let Choice { port, gid, interface, because, .. } = choice;
     let described = Port {
         device: device.name.clone(),
         port: port.number,
@@ -58,6 +64,12 @@ pub fn describe(setup: &Setup, device: &Device, choice: &Choice) -> (Port, PathB
         link_bits_per_s: port.bits_per_s,
     };
     (described, device.sysfs.join("ports").join(port.number.to_string()))
+}
+
+/// The partition of its IPoIB interface, or else the default one.
+pub fn pkey_index(device: &Device, choice: &Choice) -> u16 {
+    let partition = choice.interface.as_ref().and_then(|interface| interface.ipoib);
+    partition.and_then(|(_, pkey)| device.pkey_index(choice.port.number, pkey)).unwrap_or(0)
 }
 
 /// The address by which rdma_cm knows the port.

@@ -25,7 +25,7 @@ use crate::transport::memory::RemoteInbox;
 use crate::transport::{Layout, Queues, Slot, Tag};
 
 /// A datagram arrives behind room for a global routing header, whether or not it had one.
-const GRH_LEN: u32 = 40;
+pub const GRH_LEN: u32 = 40;
 
 type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
 

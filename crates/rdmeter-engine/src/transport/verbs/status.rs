@@ -3,49 +3,122 @@
 use std::io;
 
 use cqwait::verbs::WorkCompletion;
+use rdma_mummy_sys::ibv_wc_status::{
+    IBV_WC_RETRY_EXC_ERR as UNANSWERED, IBV_WC_WR_FLUSH_ERR as FLUSHED,
+};
 
-/// The name and likely cause of each `ibv_wc_status`, in the order of its values.
-const STATUSES: [(&str, &str); 22] = [
-    ("SUCCESS", "it succeeded"),
-    ("LOC_LEN_ERR", "a message was longer than its buffer or than the port allows"),
-    ("LOC_QP_OP_ERR", "the device rejected the request; it may not support this operation"),
-    ("LOC_EEC_OP_ERR", "an end-to-end context rejected the request"),
-    ("LOC_PROT_ERR", "a local buffer is not registered for this use"),
-    ("WR_FLUSH_ERR", "the queue pair had already failed; the link or the other end may be gone"),
-    ("MW_BIND_ERR", "a memory window could not be bound"),
-    ("BAD_RESP_ERR", "the other end's device sent an unexpected response"),
-    ("LOC_ACCESS_ERR", "an incoming write was not allowed into its buffer"),
-    ("REM_INV_REQ_ERR", "the other end's device found the request invalid; compare the two MTUs"),
+use crate::error::SEVERED;
+use crate::transport::Queues;
+
+const RARE: &str = "rdmeter uses no such feature, so suspect the driver and check the kernel log";
+
+/// The name, meaning and likely cause of each `ibv_wc_status`, in the order of its values.
+const STATUSES: [(&str, &str, &str); 24] = [
+    ("SUCCESS", "it succeeded", "nothing is wrong"),
+    (
+        "LOC_LEN_ERR",
+        "a message was longer than its buffer or than the port allows",
+        "check that the port's MTU has not changed, or lower --size",
+    ),
+    (
+        "LOC_QP_OP_ERR",
+        "the device rejected the request",
+        "it may not support this --op on this --qp",
+    ),
+    ("LOC_EEC_OP_ERR", "an end-to-end context rejected the request", RARE),
+    (
+        "LOC_PROT_ERR",
+        "the device could not use a local buffer",
+        "check this end's IOMMU and kernel log",
+    ),
+    (
+        "WR_FLUSH_ERR",
+        "the queue pair had already failed",
+        "check that the link is up and the other end is running",
+    ),
+    ("MW_BIND_ERR", "a memory window could not be bound", RARE),
+    (
+        "BAD_RESP_ERR",
+        "the other end's device sent an unexpected response",
+        "check both devices' firmware, and that no two ports share an address",
+    ),
+    (
+        "LOC_ACCESS_ERR",
+        "an incoming write was not allowed into its buffer",
+        "check this end's IOMMU and kernel log",
+    ),
+    (
+        "REM_INV_REQ_ERR",
+        "the other end's device found the request invalid",
+        "compare the two MTUs, and check that it supports this --op",
+    ),
     (
         "REM_ACCESS_ERR",
-        "the other end's memory did not allow it; check that end's IOMMU and kernel log",
+        "the other end's memory did not allow it",
+        "check that end's IOMMU and kernel log",
     ),
-    ("REM_OP_ERR", "the other end's device could not carry it out; check that end's kernel log"),
+    ("REM_OP_ERR", "the other end's device could not carry it out", "check that end's kernel log"),
     (
         "RETRY_EXC_ERR",
-        "no acknowledgement came back; check that the two ports reach each other (--device, \
-         --gid-index), that the path carries this MTU, and that no firewall drops UDP port 4791",
+        "packets or their acknowledgements were lost on every try",
+        "check that the link is up, the other end is running, and the path carries this MTU",
     ),
-    ("RNR_RETRY_EXC_ERR", "packets arrive, but the other end had no receive posted for too long"),
-    ("LOC_RDD_VIOL_ERR", "a reliable datagram domain did not match"),
-    ("REM_INV_RD_REQ_ERR", "the other end found a reliable datagram invalid"),
-    ("REM_ABORT_ERR", "the other end aborted the operation"),
-    ("INV_EECN_ERR", "an end-to-end context number was invalid"),
-    ("INV_EEC_STATE_ERR", "an end-to-end context was in the wrong state"),
-    ("FATAL_ERR", "the device has failed; check the kernel log"),
-    ("RESP_TIMEOUT_ERR", "no response came in time; check the link"),
-    ("GENERAL_ERR", "the device gave no reason; check the kernel log"),
+    (
+        "RNR_RETRY_EXC_ERR",
+        "packets arrive, but the receiver was not ready for too long",
+        "nothing was lost on the path, so check that the other end's process gets a CPU",
+    ),
+    ("LOC_RDD_VIOL_ERR", "a reliable datagram domain did not match", RARE),
+    ("REM_INV_RD_REQ_ERR", "the other end found a reliable datagram invalid", RARE),
+    ("REM_ABORT_ERR", "the other end aborted the operation", "check that end's kernel log"),
+    ("INV_EECN_ERR", "an end-to-end context number was invalid", RARE),
+    ("INV_EEC_STATE_ERR", "an end-to-end context was in the wrong state", RARE),
+    (
+        "FATAL_ERR",
+        "the device has failed",
+        "check the kernel log for a reset or a fault of the firmware",
+    ),
+    ("RESP_TIMEOUT_ERR", "no response came in time", "check that the link is up"),
+    (
+        "GENERAL_ERR",
+        "the device gave no reason",
+        "check the kernel log, and the vendor error in its manual",
+    ),
+    ("TM_ERR", "tag matching failed", RARE),
+    ("TM_RNDV_INCOMPLETE", "a tag-matched rendezvous was left unfinished", RARE),
 ];
 
 #[cold]
 pub fn explain_status(completion: &WorkCompletion) -> io::Error {
     let WorkCompletion { status, vendor_err, .. } = completion;
-    let (name, meaning) = STATUSES
-        .get(*status as usize)
-        .unwrap_or(&("UNKNOWN", "rdmeter does not know this status; check the kernel log"));
-    io::Error::other(format!(
-        "an operation failed with IBV_WC_{name} (status {status}, vendor error {vendor_err:#x}): {meaning}"
-    ))
+    let (name, meaning, cause) = STATUSES.get(*status as usize).unwrap_or(&(
+        "UNKNOWN",
+        "rdmeter does not know this status",
+        "check the kernel log",
+    ));
+    let kind = if [FLUSHED, UNANSWERED].contains(status) { SEVERED } else { io::ErrorKind::Other };
+    io::Error::new(
+        kind,
+        format!(
+            "an operation failed with IBV_WC_{name} (status {status}, vendor error {vendor_err:#x}): {meaning}; {cause}"
+        ),
+    )
+}
+
+/// A queue pair that fails flushes its other requests, and those may complete first. So if `error`
+/// is only a flush, this looks through the rest for the cause.
+pub fn first_cause(error: io::Error, queues: &mut impl Queues) -> io::Error {
+    let mut next = [WorkCompletion::default(); 2];
+    while error.to_string().contains(STATUSES[FLUSHED as usize].0)
+        && let Ok(count @ 1..) = queues.poll(&mut next)
+    {
+        if let Some(cause) =
+            next[..count].iter().find(|found| ![0, FLUSHED].contains(&found.status))
+        {
+            return explain_status(cause);
+        }
+    }
+    error
 }
 
 #[cfg(test)]
@@ -60,6 +133,7 @@ mod tests {
         assert_eq!(name(ibv_wc_status::IBV_WC_WR_FLUSH_ERR), "WR_FLUSH_ERR");
         assert_eq!(name(ibv_wc_status::IBV_WC_RETRY_EXC_ERR), "RETRY_EXC_ERR");
         assert_eq!(name(ibv_wc_status::IBV_WC_GENERAL_ERR), "GENERAL_ERR");
+        assert_eq!(name(ibv_wc_status::IBV_WC_TM_RNDV_INCOMPLETE), "TM_RNDV_INCOMPLETE");
         let unknown = WorkCompletion { status: 99, ..Default::default() };
         assert!(explain_status(&unknown).to_string().contains("status 99"));
     }

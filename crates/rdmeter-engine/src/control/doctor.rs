@@ -1,0 +1,112 @@
+//! `doctor`: checks each end, and then the path between them.
+
+use std::sync::atomic::AtomicBool;
+
+use rdmeter_record::{
+    Cell, Checkup, Ends, Examined, Finding, Health, Limit, Port, Schedule, Settings, Size, units,
+};
+
+use super::process::WorkerCommand;
+use super::{Access, Peer, Rig};
+use crate::Result;
+
+/// Checks what runs of `settings`, verified writes over verbs, would need. With no `peer`, or
+/// one that cannot be reached, it checks this machine alone.
+pub fn examine(
+    worker: &WorkerCommand,
+    peer: Option<&Peer>,
+    access: &Access,
+    settings: &Settings,
+) -> Result<Checkup> {
+    let (never, mut checkup) = (AtomicBool::new(false), Checkup::default());
+    let mut rig = match Rig::reserve(worker.clone(), peer, access, &never) {
+        Ok(rig) => rig,
+        Err(error) => {
+            checkup.path.push(error.finding("server"));
+            Rig::reserve(worker.clone(), None, access, &never)?
+        }
+    };
+    let is_reached = checkup.path.is_empty();
+    checkup.path.extend(
+        peer.filter(|_| is_reached).map(|peer| Finding::ok("server", format!("{peer} answers"))),
+    );
+    if let Err(error) = examine_ends(&mut rig, settings, is_reached, &mut checkup) {
+        checkup.path.push(error.finding("path"));
+    }
+    Ok(checkup)
+}
+
+fn examine_ends(
+    rig: &mut Rig<'_>,
+    settings: &Settings,
+    tests_path: bool,
+    checkup: &mut Checkup,
+) -> Result<()> {
+    let found = rig.find_ports(settings);
+    let (hosts, has_peer) =
+        (rig.machines.map(|machine| machine.host.name.clone()), rig.session.is_some());
+    let mut survey = rig.survey(settings, &found.clone().unwrap_or_default())?;
+    let [local, peer] = survey.sites.clone().map(|site| site.findings);
+    let is_peer_news =
+        has_peer || settings.peer_device.is_some() || settings.peer_gid_index.is_some();
+    checkup.local = Some(Examined { host: hosts.local, findings: local });
+    checkup.peer =
+        (is_peer_news && tests_path).then_some(Examined { host: hosts.peer, findings: peer });
+    if !tests_path || checkup.status() == Health::Fail {
+        return Ok(());
+    }
+    let ports = found?;
+    match survey.check_ports().and_then(|()| survey.sound()) {
+        Ok(sounding) => checkup.path.extend(sounding.findings),
+        // iWARP has no datagrams, and the writes test the path too.
+        Err(crate::Error::Unsupported(_)) => {}
+        Err(error) => return Err(error),
+    }
+    drop(survey);
+    if checkup.status() != Health::Fail {
+        checkup.path.extend(write_across_the_mtu(rig, settings, ports));
+    }
+    Ok(())
+}
+
+/// A write of the smallest MTU's half is one short packet, and one of three times the largest has
+/// full ones, whatever the ports agree on.
+fn write_across_the_mtu(
+    rig: &mut Rig<'_>,
+    settings: &Settings,
+    ports: Ends<Option<Port>>,
+) -> Vec<Finding> {
+    const SIZES: [u64; 2] = [128, 3 * 4096];
+    let (mut cell, schedule) = (
+        Cell { ports, ..Cell::default() },
+        Schedule { warmup: Limit::Count(0), timed: Limit::Count(4) },
+    );
+    for size in SIZES {
+        if let Err(error) = rig.run(
+            &Settings { size: Size::try_from(size).ok(), ..settings.clone() },
+            schedule,
+            0,
+            &mut cell,
+        ) {
+            return vec![
+                error
+                    .reword(|cause| format!("writes of {} fail: {cause}", units::bytes(size)))
+                    .finding("mtu"),
+            ];
+        }
+    }
+    let describe = |(end, port): (&str, &Option<Port>)| {
+        let Port { device, port, protocol, gid, gid_index, chosen_because, .. } = port.clone()?;
+        Some(Finding::ok(
+            "gid",
+            format!(
+                "{end}: {device}:{port}, {protocol}, GID {} ({}); {chosen_because}",
+                gid_index?, gid?
+            ),
+        ))
+    };
+    let ([below, above], mtu) =
+        (SIZES.map(units::bytes), cell.ports.local.as_ref().map_or(0, |port| port.mtu));
+    let arrived = Finding::ok("mtu", format!("{mtu}; writes of {below} and {above} arrive intact"));
+    cell.ports.named().into_iter().filter_map(describe).chain([arrived]).collect()
+}

@@ -1,0 +1,83 @@
+//! The most that a client may ask of a server.
+
+use std::time::Duration;
+
+use rdmeter_record::{Fabric, Job, Limit, Schedule, units};
+
+use crate::Result;
+use crate::error::unsupported;
+use crate::transport::{Layout, Role};
+
+/// What a measuring thread takes apart from its buffers and queues: its stack and its tallies.
+const THREAD_BYTES: u64 = 1 << 20;
+
+/// Limits on each run. The flag of each is `--max-` and its name.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// A message's payload, in bytes.
+    pub size: u64,
+    /// Buffers and queues, in bytes.
+    pub memory: u64,
+    /// Queue pairs, or sockets.
+    pub queues: u64,
+    /// Measuring threads.
+    pub threads: u64,
+    /// From the start of its worker to the end.
+    pub time: Duration,
+}
+
+impl Limits {
+    /// For a far end that runs as the user who asks.
+    pub const NONE: Self = Self {
+        size: u64::MAX,
+        memory: u64::MAX,
+        queues: u64::MAX,
+        threads: u64::MAX,
+        time: Duration::from_secs(u32::MAX as u64),
+    };
+
+    pub(super) fn check(&self, job: &Job, schedule: Schedule) -> Result<()> {
+        let (layout, threads) = (Layout::new(job, Role::Peer), u64::from(job.peer_threads()));
+        // On shm this end makes the other's buffers too.
+        let shared =
+            if matches!(job.fabric, Fabric::Shm) { layout.mirrored().footprint() } else { 0 };
+        let memory = layout
+            .footprint()
+            .saturating_add(shared)
+            .saturating_add(THREAD_BYTES)
+            .saturating_mul(threads);
+        let nanos = |limit| if let Limit::Time(nanos) = limit { nanos } else { 0 };
+        let time = nanos(schedule.warmup).saturating_add(nanos(schedule.timed));
+
+        let count: fn(u64) -> String = |count| count.to_string();
+        let about: fn(u64) -> String = |bytes| units::about_bytes(bytes as f64);
+        for (name, asked, most, show, lower) in [
+            (
+                "size",
+                job.largest_message().into(),
+                self.size,
+                units::bytes as fn(u64) -> String,
+                "--size",
+            ),
+            ("threads", threads, self.threads, count, "--threads"),
+            ("queues", layout.queues as u64 * threads, self.queues, count, "--qps or --threads"),
+            ("memory", memory, self.memory, about, "--size, --depth, --qps or --pool"),
+            (
+                "time",
+                time,
+                self.time.as_nanos() as u64,
+                |nanos| units::typed_time(Duration::from_nanos(nanos)),
+                "--time",
+            ),
+        ] {
+            if asked > most {
+                return Err(unsupported!(
+                    "the server's limit on {name} is {}, and this run needs {}: lower {lower}, or start it with a higher --max-{name}",
+                    show(most),
+                    show(asked)
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,289 @@
+//! The two ends, as the controller has them: it makes runs on them, and explains those that fail.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rdmeter_record::{
+    Cell, Ends, Fabric, Finding, Health, Job, Limit, Port, Run, Schedule, Settings,
+};
+
+use super::Peer;
+use super::assemble::{Shared, assemble};
+use super::end::End;
+use super::message::{Assignment, Order, Reply, pick};
+use super::process::{Worker, WorkerCommand};
+use super::run::Conductor;
+use super::session::{Access, Session};
+use super::survey::Survey;
+use crate::error::{failed, unsupported};
+use crate::host::machine::Machine;
+use crate::host::random;
+use crate::transport::Role;
+use crate::{Error, Result};
+
+/// The part of the timeout that is kept for finding out why nothing arrives. Only where messages
+/// can be lost does that show as no more than a stall.
+const SURVEY_TIME: Duration = Duration::from_millis(2500);
+
+/// What is known of the path that some settings choose.
+struct Path {
+    /// The settings that choose it, and no others.
+    chosen_by: Settings,
+    /// `None` where each end chooses for itself.
+    ports: Option<Ends<Port>>,
+    /// The largest payload that gets through, if packets above it do not, and why not.
+    ceiling: Option<(u32, Error)>,
+}
+
+/// Two machines, or one twice.
+pub struct Rig<'a> {
+    worker: WorkerCommand,
+    pub(super) session: Option<Session>,
+    pub(super) machines: Ends<Machine>,
+    timeout: Duration,
+    interrupted: &'a AtomicBool,
+    paths: Vec<Path>,
+    is_stalled: bool,
+}
+
+impl<'a> Rig<'a> {
+    /// Opens a session with `peer`, and has it to itself. With none, both ends are workers on this
+    /// machine. Whatever it does stops once `interrupted` is set.
+    pub fn reserve(
+        worker: WorkerCommand,
+        peer: Option<&Peer>,
+        access: &Access,
+        interrupted: &'a AtomicBool,
+    ) -> Result<Self> {
+        let local = Machine::this();
+        let (mut session, peer) = peer.map(|peer| Session::open(peer, access)).transpose()?.unzip();
+        if let Some(session) = &mut session {
+            session.ask(&Order::Reserve, pick!(Reply::Reserved => ()))?;
+        }
+        let machines = Ends { peer: peer.unwrap_or_else(|| local.clone()), local };
+        Ok(Self {
+            worker,
+            session,
+            machines,
+            timeout: access.timeout,
+            interrupted,
+            paths: Vec::new(),
+            is_stalled: false,
+        })
+    }
+
+    pub(super) fn is_one_machine(&self) -> bool {
+        self.session.is_none() || self.machines.local.is(&self.machines.peer)
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+            || self.session.as_ref().is_some_and(|session| session.lost)
+    }
+
+    /// Whether no more runs should be tried. After a stall, each could cost a whole timeout.
+    pub(super) fn is_halted(&self) -> bool {
+        self.is_cut_off() || self.is_stalled
+    }
+
+    /// Checks that a cell can run on these machines.
+    pub(super) fn job(&self, settings: &Settings) -> Result<Job> {
+        let (job, Ends { local, peer }) = (Job::new(settings)?, &self.machines);
+        match job.needs_one_machine() {
+            Some(reason) if self.session.is_some() && !local.shares_clock_with(peer) => {
+                Err(unsupported!("{reason}"))
+            }
+            _ => Ok(job),
+        }
+    }
+
+    /// One run of `settings`. `cell` learns the ports that it used, and keeps later runs on them.
+    pub(super) fn run(
+        &mut self,
+        settings: &Settings,
+        schedule: Schedule,
+        seed: u64,
+        cell: &mut Cell,
+    ) -> Result<Run> {
+        let outcome = self.try_run(settings, schedule, seed, cell);
+        if let (Err(error), Some(session)) = (&outcome, &self.session) {
+            let _ = session.wire.send(&Order::Failure(error.to_string()));
+        }
+        outcome
+    }
+
+    fn try_run(
+        &mut self,
+        settings: &Settings,
+        schedule: Schedule,
+        seed: u64,
+        cell: &mut Cell,
+    ) -> Result<Run> {
+        let job = self.job(settings)?;
+        let uses_ports = matches!(job.fabric, Fabric::Verbs(_) | Fabric::Rsocket);
+        let mut ports = cell.ports.clone();
+        if uses_ports {
+            let packet = job.largest_message().min(settings.mtu.map_or(u32::MAX, |mtu| mtu.get()));
+            let path = self.path(settings);
+            if let Some((_, error)) = path.ceiling.as_ref().filter(|(ceiling, _)| packet > *ceiling)
+            {
+                return Err(error.clone());
+            }
+            if let (None, Some(found)) = (&ports.local, &path.ports) {
+                ports = found.map(|port| Some(port.clone()));
+            }
+        }
+        let fails_silently = uses_ports && job.is_lossy();
+        let kept = if fails_silently { SURVEY_TIME.min(self.timeout / 4) } else { Duration::ZERO };
+        let assignments = self.assign(settings, schedule, seed, &ports)?;
+        let mut conductor = self.start(settings, self.timeout - kept)?;
+        let reports = conductor.conduct(assignments);
+        if conductor.ports.local.is_some() {
+            ports = std::mem::take(&mut conductor.ports);
+            cell.ran_on(ports.clone());
+        }
+        let Conductor { is_prepared, is_stalled, .. } = conductor;
+        drop(conductor);
+        self.is_stalled |= is_stalled;
+
+        let outcome = reports.and_then(|reports| {
+            self.machines.local.host.clock = Some(reports.local.clock.clone());
+            self.machines.peer.host.clock = Some(reports.peer.clock.clone());
+            let names =
+                ports.map(|port| port.as_ref().map(|port| (port.device.clone(), port.port)));
+            let machine = self.is_one_machine();
+            assemble(
+                &job,
+                reports,
+                &ports,
+                Shared { machine, port: machine && names.local == names.peer },
+            )
+        });
+        match outcome {
+            Err(Error::Failed(symptom))
+                if uses_ports
+                    && is_prepared
+                    && (fails_silently || !is_stalled)
+                    && !self.is_cut_off() =>
+            {
+                Err(self.diagnose(settings, &ports, symptom))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Puts what is wrong with the path, if anything is, in front of how it showed.
+    fn diagnose(
+        &mut self,
+        settings: &Settings,
+        ports: &Ends<Option<Port>>,
+        symptom: String,
+    ) -> Error {
+        let sounding =
+            self.survey(settings, ports).and_then(|mut survey| match survey.check_ports() {
+                Err(Error::Failed(cause)) => Ok((Some(cause), Some(0))),
+                checked => checked.and_then(|()| survey.sound()).map(|sounding| {
+                    let worst = sounding.findings.iter().rev().max_by_key(|finding| finding.status);
+                    (
+                        worst.filter(|finding| finding.status != Health::Ok).map(Finding::sentence),
+                        sounding.ceiling,
+                    )
+                }),
+            });
+        let Ok((Some(cause), ceiling)) = sounding else { return Error::Failed(symptom) };
+        let Some(ceiling) = ceiling else {
+            return failed!("{symptom}. A test of the path found that {cause}");
+        };
+        let control = if self.session.is_some() && cause.starts_with("RDMA") {
+            "TCP passes, but "
+        } else {
+            ""
+        };
+        let error = failed!("{control}{cause}. What showed it: {symptom}");
+        self.path(settings).ceiling = Some((ceiling, error.clone()));
+        error
+    }
+
+    /// What is known of the path. Between two machines, the first call looks for one.
+    fn path(&mut self, settings: &Settings) -> &mut Path {
+        let Settings { gid_index, peer_gid_index, service_level, traffic_class, .. } = *settings;
+        let (device, peer_device) = (settings.device.clone(), settings.peer_device.clone());
+        let chosen_by = Settings {
+            device,
+            peer_device,
+            gid_index,
+            peer_gid_index,
+            service_level,
+            traffic_class,
+            env: settings.env.clone(),
+            ..Settings::default()
+        };
+        let known = self.paths.iter().position(|path| path.chosen_by == chosen_by);
+        let place = known.unwrap_or_else(|| {
+            // A survey that cannot even start leaves it to the run to say why.
+            let survey = (!self.is_one_machine())
+                .then(|| self.survey(settings, &Ends::default()).ok())
+                .flatten();
+            let found = survey.map_or(Ok(None), |mut survey| survey.find_ports());
+            let ceiling = found.clone().err().map(|error| (0, error));
+            self.paths.push(Path { chosen_by, ports: found.ok().flatten(), ceiling });
+            self.paths.len() - 1
+        });
+        &mut self.paths[place]
+    }
+
+    /// The ports that a search found for these settings, if one was needed.
+    pub(super) fn find_ports(&mut self, settings: &Settings) -> Result<Ends<Option<Port>>> {
+        match self.path(settings) {
+            Path { ceiling: Some((0, error)), .. } => Err(error.clone()),
+            Path { ports, .. } => Ok(ports
+                .as_ref()
+                .map(|ports| ports.map(|port| Some(port.clone())))
+                .unwrap_or_default()),
+        }
+    }
+
+    pub(super) fn survey(
+        &mut self,
+        settings: &Settings,
+        ports: &Ends<Option<Port>>,
+    ) -> Result<Survey<'_>> {
+        let nothing = Schedule { warmup: Limit::Count(0), timed: Limit::Count(0) };
+        let assignments = self.assign(settings, nothing, 0, ports)?;
+        Survey::open(self.start(settings, self.timeout)?, assignments)
+    }
+
+    fn assign(
+        &self,
+        settings: &Settings,
+        schedule: Schedule,
+        seed: u64,
+        ports: &Ends<Option<Port>>,
+    ) -> Result<Ends<Assignment>> {
+        let secret = random()?;
+        let assignment = |role, known_port: &Option<_>| Assignment {
+            settings: Settings { env: None, ..settings.clone() },
+            schedule,
+            seed,
+            role,
+            route: self.session.as_ref().map(|session| session.route),
+            secret,
+            timeout: self.timeout,
+            known_port: known_port.clone(),
+            other: None,
+        };
+        Ok(Ends {
+            local: assignment(Role::Local, &ports.local),
+            peer: assignment(Role::Peer, &ports.peer),
+        })
+    }
+
+    fn start(&mut self, settings: &Settings, timeout: Duration) -> Result<Conductor<'_>> {
+        let local = End::Own(Worker::spawn(&self.worker, settings, Role::Local)?);
+        let peer = match &mut self.session {
+            Some(session) => End::Served(session),
+            None => End::Own(Worker::spawn(&self.worker, settings, Role::Peer)?),
+        };
+        Ok(Conductor::new([local, peer], timeout, self.interrupted))
+    }
+}

@@ -1,0 +1,251 @@
+//! One client, from the server's side: it checks each order, and relays to and from a worker.
+
+use std::os::fd::AsFd;
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
+
+use rdmeter_record::{Job, Settings, units};
+
+use super::experiment::IDLE_WINDOW;
+use super::message::{Assignment, Order, Reply};
+use super::process::{Worker, WorkerCommand};
+use super::run::AT_THE_PEER;
+use super::wire::{Wire, await_readable};
+use super::{Limits, ssh};
+use crate::Result;
+use crate::error::{Context, failed};
+use crate::host::cpu::LoadMeter;
+use crate::host::machine::Machine;
+use crate::transport::{Role, Route};
+
+/// A client shows life every second of a run. Between runs it has only its own worker to end.
+const LONGEST_SILENCE: Duration = Duration::from_secs(15);
+/// During a run it is the client's own timeout, but no less than this.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(4);
+/// How long a client waits for the one before it to be cleared away.
+const HANDOVER: Duration = Duration::from_secs(1);
+/// The longest order. Addresses of many queue pairs are the largest.
+const LONGEST_ORDER: usize = 4 << 20;
+/// A worker that is stuck keeps what it is sent, and a run or a survey needs a handful.
+const MOST_ORDERS: u32 = 32;
+/// Of a client's text, the log takes this many characters.
+const MOST_LOGGED: usize = 2000;
+
+/// What all of a server's clients get.
+pub struct Terms {
+    worker: WorkerCommand,
+    limits: Limits,
+    /// Held for a session, because two measurements would disturb each other.
+    exclusive: Mutex<()>,
+}
+
+impl Terms {
+    pub fn new(worker: WorkerCommand, limits: Limits) -> Self {
+        Self { worker, limits, exclusive: Mutex::new(()) }
+    }
+
+    fn reserve(&self) -> Result<MutexGuard<'_, ()>> {
+        let deadline = Instant::now() + HANDOVER;
+        loop {
+            match self.exclusive.try_lock() {
+                Ok(guard) => return Ok(guard),
+                Err(TryLockError::Poisoned(poisoned)) => return Ok(poisoned.into_inner()),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(20))
+                }
+                Err(TryLockError::WouldBlock) => {
+                    return Err(failed!(
+                        "the server is busy with another client: try again when that is done"
+                    ));
+                }
+            }
+        }
+    }
+
+    /// A client's assignment as this end will carry it out, or why it will not.
+    pub fn vet(&self, asked: &mut Assignment, route: Option<Route>) -> Result<()> {
+        self.limits.check(&Job::new(&asked.settings)?, asked.schedule)?;
+        // As the local end it would call out, to wherever the client said.
+        asked.role = Role::Peer;
+        asked.route =
+            route.or(asked.route.map(|Route { here, there }| Route { here: there, there: here }));
+        asked.settings = Settings { env: None, ..asked.settings.clone() };
+        asked.timeout = asked.timeout.min(self.limits.time.max(LONGEST_SILENCE));
+        Ok(())
+    }
+}
+
+struct Running {
+    worker: Worker,
+    ends_by: Instant,
+    silence: Duration,
+    orders: u32,
+}
+
+pub struct Service<'a> {
+    /// Before the reservation, so that the next client finds a quiet machine.
+    running: Option<Running>,
+    reservation: Option<MutexGuard<'a, ()>>,
+    client: Wire,
+    terms: &'a Terms,
+    /// `None` over ssh, where the client's word for it is taken.
+    route: Option<Route>,
+    log: &'a dyn Fn(&str),
+    runs: u64,
+    /// When it last asked for anything but to be kept.
+    idle_since: Instant,
+}
+
+impl<'a> Service<'a> {
+    pub fn new(
+        client: Wire,
+        terms: &'a Terms,
+        route: Option<Route>,
+        log: &'a dyn Fn(&str),
+    ) -> Self {
+        Self {
+            running: None,
+            reservation: None,
+            client,
+            terms,
+            route,
+            log,
+            runs: 0,
+            idle_since: Instant::now(),
+        }
+    }
+
+    /// Serves until the client leaves, and returns the number of runs. It calls `at_work` once the
+    /// client has the machine.
+    pub fn run(mut self, at_work: &mut dyn FnMut()) -> Result<u64> {
+        let mut heard = Instant::now();
+        loop {
+            self.relay()?;
+            let order = match self.client.try_receive() {
+                Err(cause)
+                    if cause.kind() == std::io::ErrorKind::UnexpectedEof
+                        && self.running.is_none() =>
+                {
+                    return Ok(self.runs);
+                }
+                order => order.context("lost the client")?,
+            };
+            if let Some(order) = order {
+                let reply =
+                    self.obey(order, at_work).unwrap_or_else(|error| Some(Reply::Failed(error)));
+                reply
+                    .map_or(Ok(()), |reply| self.client.send(&reply))
+                    .context("lost the client")?;
+                heard = Instant::now();
+                if self.running.is_none()
+                    && self.idle_since.elapsed() > self.terms.limits.time.max(LONGEST_SILENCE)
+                {
+                    return Err(failed!("dropped the client, which started no run"));
+                }
+                continue;
+            }
+            let silence = self.running.as_ref().map_or(LONGEST_SILENCE, |running| running.silence);
+            if heard.elapsed() >= silence {
+                return Err(failed!(
+                    "lost the client: it was silent for {}",
+                    units::typed_time(silence)
+                ));
+            }
+            let (mut sockets, mut deadline) = (vec![self.client.as_fd()], heard + silence);
+            if let Some(running) = &self.running {
+                sockets.push(running.worker.wire.as_fd());
+                deadline = deadline.min(running.ends_by);
+            }
+            await_readable(&sockets, deadline)?;
+        }
+    }
+
+    /// Passes on what the worker has said, or why it will say no more.
+    fn relay(&mut self) -> Result<()> {
+        while let Some(running) = &mut self.running {
+            let failure = match running.worker.wire.try_line() {
+                _ if Instant::now() >= running.ends_by => failed!(
+                    "the run reached the server's limit on time, {}: lower --count, or start it with a higher --max-time",
+                    units::typed_time(self.terms.limits.time)
+                ),
+                Ok(Some(line)) => {
+                    self.client.send_line(line).context("lost the client")?;
+                    continue;
+                }
+                Ok(None) => break,
+                Err(_) => failed!("{}", running.worker.cause_of_death()),
+            };
+            self.client.send(&Reply::Failed(failure)).context("lost the client")?;
+            self.end_run();
+        }
+        Ok(())
+    }
+
+    fn end_run(&mut self) {
+        if self.running.take().is_some() {
+            self.idle_since = Instant::now();
+        }
+    }
+
+    fn obey(&mut self, mut order: Order, at_work: &mut dyn FnMut()) -> Result<Option<Reply>> {
+        let is_run = matches!(order, Order::Prepare(_));
+        match &mut order {
+            Order::Alive => return Ok(Some(Reply::Alive)),
+            Order::Describe => {
+                let reached_at = self.route.is_none().then(ssh::reached_at).flatten();
+                return Ok(Some(Reply::Machine(Box::new(Machine::this()), reached_at)));
+            }
+            Order::Reserve if self.reservation.is_none() => {
+                self.reservation = Some(self.terms.reserve()?);
+                self.client.longest_line = LONGEST_ORDER;
+                at_work();
+                (self.log)("connected");
+                return Ok(Some(Reply::Reserved));
+            }
+            _ if self.reservation.is_none() => return Err(failed!("the server was not reserved")),
+            Order::Reserve => return Ok(Some(Reply::Reserved)),
+            Order::Idle => return Ok(Some(Reply::Idle(LoadMeter::idle(IDLE_WINDOW)))),
+            Order::End => {
+                self.end_run();
+                return Ok(Some(Reply::Ended));
+            }
+            Order::Failure(text) => {
+                let text: String = text.chars().take(MOST_LOGGED).collect();
+                (self.log)(&format!(
+                    "a run failed: {}",
+                    text.replace(AT_THE_PEER, "at this end: ")
+                ));
+                return Ok(None);
+            }
+            Order::Prepare(assignment) | Order::Survey(assignment) => {
+                self.end_run();
+                self.terms.vet(assignment, self.route)?;
+                self.runs += u64::from(is_run);
+                self.running = Some(Running {
+                    worker: Worker::spawn(&self.terms.worker, &assignment.settings, Role::Peer)?,
+                    // Connecting and draining are not in the time that was checked.
+                    ends_by: Instant::now() + self.terms.limits.time + SHORTEST_SILENCE,
+                    silence: assignment.timeout.clamp(SHORTEST_SILENCE, LONGEST_SILENCE),
+                    orders: 0,
+                });
+            }
+            Order::Connect(_)
+            | Order::Start
+            | Order::Go
+            | Order::Stop
+            | Order::Expect(_)
+            | Order::Why
+            | Order::Call(_) => {}
+        }
+        let Some(running) = &mut self.running else { return Ok(None) };
+        // A long run may be asked why any number of times, and answers each at once.
+        running.orders += u32::from(!matches!(order, Order::Why));
+        if running.orders > MOST_ORDERS {
+            self.end_run();
+            return Err(failed!("the controller gave more orders than any run needs"));
+        }
+        // A worker that has died is reported when its socket is next read.
+        let _ = running.worker.wire.send(&order);
+        Ok(None)
+    }
+}

@@ -1,0 +1,185 @@
+//! A client's session with a server.
+
+use std::io::IsTerminal;
+use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::time::{Duration, Instant};
+
+use super::auth::{self, LONGEST_HANDSHAKE_LINE, Token};
+use super::message::{Order, Reply, pick};
+use super::ssh::Tunnel;
+use super::wire::{LONGEST_LINE, Wire};
+use super::{Address, Login, Peer};
+use crate::error::failed;
+use crate::host::machine::Machine;
+use crate::transport::Route;
+use crate::{Error, Result};
+
+/// The UDP port of RoCE v2. Policy routing may send it another way than the control channel.
+const ROCE_PORT: u16 = 4791;
+/// The lines that a login's shell may print before rdmeter starts.
+const MOST_CHATTER: usize = 1000;
+/// How long someone at a terminal has to answer ssh's questions.
+const LOGIN_TIME: Duration = Duration::from_secs(60);
+
+/// How to get at a far end.
+#[derive(Clone)]
+pub struct Access {
+    /// The secret of a server that listens.
+    pub token: Option<Token>,
+    /// Whether one that is started over ssh may change machine-wide settings.
+    pub may_tune: bool,
+    /// The longest that connecting, or a run, may go without progress.
+    pub timeout: Duration,
+}
+
+#[derive(Debug)]
+pub struct Session {
+    /// Before the tunnel, which ends once this is closed.
+    pub wire: Wire,
+    tunnel: Option<Tunnel>,
+    pub name: String,
+    pub route: Route,
+    timeout: Duration,
+    /// Set once the server is gone or out of step, so that no more runs are tried.
+    pub lost: bool,
+}
+
+impl Session {
+    /// Also returns what the server's machine is.
+    pub fn open(peer: &Peer, access: &Access) -> Result<(Self, Machine)> {
+        let deadline = Instant::now() + access.timeout;
+        let (mut wire, tunnel, there) = match peer {
+            Peer::Server(address) => {
+                let (wire, there) = call(address, access.token.as_ref(), deadline)?;
+                (wire, None, Some(there))
+            }
+            Peer::Ssh(login) => {
+                log_in(peer, login, access).map(|(wire, tunnel)| (wire, Some(tunnel), None))?
+            }
+        };
+        wire.longest_line = LONGEST_LINE;
+        let nowhere = SocketAddr::from(([0; 4], 0));
+        let route = Route { here: nowhere, there: nowhere };
+        let mut session = Self {
+            wire,
+            tunnel,
+            name: peer.to_string(),
+            route,
+            timeout: access.timeout,
+            lost: false,
+        };
+        let (machine, reached_at) =
+            session.ask(&Order::Describe, pick!(Reply::Machine(machine, at) => (*machine, at)))?;
+        let there = match (there.or(reached_at.map(|ip| (ip, 0).into())), peer) {
+            (Some(there), _) => there,
+            (None, Peer::Ssh(Login { host, .. }) | Peer::Server(Address { host, .. })) => {
+                Address { host: host.clone(), port: 0 }
+                    .resolve(access.timeout)?
+                    .first()
+                    .copied()
+                    .unwrap_or(nowhere)
+            }
+        };
+        // With no route there, as behind a jump host, RDMA may still have a way.
+        let connected_from = || rustix::net::getsockname(&session.wire).ok()?.try_into().ok();
+        session.route = Route {
+            here: source_toward(there).ok().or_else(connected_from).unwrap_or(nowhere),
+            there,
+        };
+        Ok((session, machine))
+    }
+
+    pub fn send(&mut self, order: &Order) -> Result<()> {
+        self.wire.send(order).map_err(|cause| self.lose(cause))
+    }
+
+    /// An order for the server itself, and its answer or its refusal.
+    pub fn ask<T>(&mut self, order: &Order, pick: fn(Reply) -> Option<T>) -> Result<T> {
+        self.send(order)?;
+        self.await_reply(|reply| match reply {
+            Reply::Failed(error) => Some(Err(error)),
+            reply => pick(reply).map(Ok),
+        })?
+    }
+
+    /// Skips replies until `pick` takes one.
+    pub fn await_reply<T>(&mut self, mut pick: impl FnMut(Reply) -> Option<T>) -> Result<T> {
+        // Enough for the server to kill a worker that will not leave.
+        let deadline =
+            Instant::now() + self.timeout.clamp(Duration::from_secs(3), Duration::from_secs(5));
+        while Instant::now() < deadline {
+            if let Some(picked) =
+                pick(self.wire.receive(deadline).map_err(|cause| self.lose(cause))?)
+            {
+                return Ok(picked);
+            }
+        }
+        Err(self.lose(std::io::ErrorKind::TimedOut.into()))
+    }
+
+    pub fn lose(&mut self, cause: std::io::Error) -> Error {
+        self.lost = true;
+        let said = self
+            .tunnel
+            .as_mut()
+            .and_then(Tunnel::complaint)
+            .map(|said| format!("; ssh said: {said}"));
+        failed!(
+            "lost the server at {} ({cause}{}): check that it still runs, and the network",
+            self.name,
+            said.unwrap_or_default()
+        )
+    }
+}
+
+fn call(address: &Address, token: Option<&Token>, deadline: Instant) -> Result<(Wire, SocketAddr)> {
+    let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
+    let found = address.resolve(left())?;
+    let mut connected = Err(std::io::ErrorKind::AddrNotAvailable.into());
+    for (tried, there) in found.iter().enumerate() {
+        // An address that never answers must leave time for the others.
+        connected = connected
+            .or_else(|_| TcpStream::connect_timeout(there, left() / (found.len() - tried) as u32));
+    }
+    let stream = connected.map_err(|cause| {
+        failed!("cannot reach {address} ({cause}): check that 'rdmeter serve' runs there and that the port is open, or use ssh://{}", address.host)
+    })?;
+    stream.set_nodelay(true)?;
+    // It fails if the other side has already hung up, which the greeting explains better.
+    let there = stream.peer_addr();
+    let mut wire = Wire::new(stream, LONGEST_HANDSHAKE_LINE);
+    auth::greet(&mut wire, 0, deadline)
+        .and_then(|()| auth::introduce(&mut wire, token, deadline))
+        .map_err(|error| {
+            error.reword(|cause| format!("cannot use the server at {address}: {cause}"))
+        })?;
+    Ok((wire, there?))
+}
+
+fn log_in(peer: &Peer, login: &Login, access: &Access) -> Result<(Wire, Tunnel)> {
+    let may_ask = std::io::stdin().is_terminal();
+    let deadline =
+        Instant::now() + if may_ask { access.timeout.max(LOGIN_TIME) } else { access.timeout };
+    let (socket, mut tunnel) = Tunnel::open(login, access.may_tune)?;
+    let mut wire = Wire::new(socket, 64 << 10);
+    match auth::greet(&mut wire, MOST_CHATTER, deadline)
+        .and_then(|()| auth::introduce(&mut wire, None, deadline))
+    {
+        Ok(()) => Ok((wire, tunnel)),
+        Err(error) if error.to_string().contains("protocol") => {
+            Err(failed!("cannot use {peer}: {error}"))
+        }
+        Err(_) => Err(failed!(
+            "cannot start rdmeter at {peer} ({}): check that ssh gets there by itself, and that rdmeter is on the PATH there or named as in ssh://host/path/to/rdmeter",
+            tunnel.complaint().unwrap_or("nothing answered".into())
+        )),
+    }
+}
+
+/// The address that the kernel would send RoCE packets from. Connecting a UDP socket sends nothing.
+fn source_toward(mut there: SocketAddr) -> std::io::Result<SocketAddr> {
+    there.set_port(ROCE_PORT);
+    let socket = UdpSocket::bind(if there.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+    socket.connect(there)?;
+    socket.local_addr()
+}

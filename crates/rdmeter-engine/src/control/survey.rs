@@ -1,0 +1,347 @@
+//! Sounding out the path with datagrams: which ports reach each other, and with what sizes.
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use rdmeter_record::{Ends, Finding, Port, units};
+
+use super::message::{Assignment, Order, Reply, Site, pick};
+use super::run::{BOTH, Conductor, blame};
+use crate::Result;
+use crate::error::failed;
+use crate::transport::Role;
+use crate::transport::verbs::{Beacon, Call, Echo};
+
+const TRIES: u32 = 3;
+/// Three of these outlast the second that the kernel takes to ask for an address again.
+const FIRST_CONTACT: Duration = Duration::from_millis(450);
+const SMALLEST: u32 = 4;
+/// Sizes in one ladder. A second one, between two rungs of the first, finds the word.
+const RUNGS: u32 = 64;
+/// A round trip that takes this long gets close to a reliable queue pair's patience.
+const SLOW: Duration = Duration::from_millis(200);
+
+const DROPPED: &str = "on RoCE, check that firewalls pass UDP port 4791, and that the switches carry its VLAN and \
+                       priority; on InfiniBand, that both ports are in one subnet and partition";
+
+/// A beacon's number at each end.
+type Pair = [u8; 2];
+
+/// Both ends, listening.
+pub struct Survey<'a> {
+    conductor: Conductor<'a>,
+    pub sites: [Site; 2],
+    /// Each datagram that has arrived, and the end that sent it.
+    heard: Vec<(Role, Echo)>,
+}
+
+/// What a path carries.
+pub struct Sounding {
+    pub findings: Vec<Finding>,
+    /// The largest payload that gets through, if packets above it do not.
+    pub ceiling: Option<u32>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn open(mut conductor: Conductor<'a>, assignments: Ends<Assignment>) -> Result<Self> {
+        conductor.send(Role::Local, Order::Survey(Box::new(assignments.local)))?;
+        conductor.send(Role::Peer, Order::Survey(Box::new(assignments.peer)))?;
+        let sites =
+            conductor.gather(BOTH, "checking the ports", pick!(Reply::Site(site) => site))?;
+        Ok(Self { conductor, sites, heard: Vec::new() })
+    }
+
+    /// Why an end has no beacon, if one has none.
+    pub fn check_ports(&self) -> Result<()> {
+        BOTH.into_iter().zip(&self.sites).try_for_each(|(role, site)| match &site.beacons {
+            Ok(beacons) if beacons.is_empty() => Err(blame(role, failed!("it listed no port"))),
+            beacons => beacons.as_ref().map(drop).map_err(|error| blame(role, error.clone())),
+        })
+    }
+
+    fn beacons(&self, role: Role) -> &[Beacon] {
+        self.sites[role as usize].beacons.as_deref().unwrap_or_default()
+    }
+
+    fn beacon(&self, role: Role, pair: Pair) -> &Beacon {
+        &self.beacons(role)[usize::from(pair[role as usize])]
+    }
+
+    /// Every pair that might reach each other, from the likeliest down.
+    fn pairs(&self) -> Vec<Pair> {
+        let mut pairs = Vec::new();
+        for (near, here) in (0..=u8::MAX).zip(self.beacons(Role::Local)) {
+            let mut alike: Vec<_> = (0..=u8::MAX).zip(self.beacons(Role::Peer)).collect();
+            alike.retain(|(_, there)| here.address.gid.may_reach(&there.address.gid));
+            alike.sort_by_key(|(_, there)| {
+                Reverse((there.is_settled, here.address.gid.nearness(&there.address.gid)))
+            });
+            pairs.extend(alike.into_iter().map(|(far, _)| [near, far]));
+        }
+        pairs
+    }
+
+    /// The two ports to use, unless the route decides or there is no choice.
+    pub fn find_ports(&mut self) -> Result<Option<Ends<Port>>> {
+        let pairs = self.pairs();
+        if pairs.len() < 2 || BOTH.iter().all(|&role| self.beacon(role, pairs[0]).is_settled) {
+            return Ok(None);
+        }
+        self.make_contact(&pairs[..1], 1)?;
+        for _ in 0..TRIES {
+            if !pairs.iter().any(|&pair| self.is_open(pair)) {
+                self.make_contact(&pairs, 1)?;
+            }
+        }
+        let Some(&found) = pairs.iter().find(|&&pair| self.is_open(pair)) else {
+            let list = |role| self.beacons(role).iter().map(name).collect::<Vec<_>>().join(", ");
+            return Err(failed!(
+                "RDMA packets are dropped although TCP passes. No port here ({}) reaches one at the peer ({}): {DROPPED}",
+                list(Role::Local),
+                list(Role::Peer)
+            ));
+        };
+        let [local, peer] = BOTH.map(|role| {
+            let other = &self.beacon(role.other(), found).port;
+            let chosen_because = format!("the route does not decide, and test packets pass between it and the other end's {}", other.device);
+            Port { chosen_because, ..self.beacon(role, found).port.clone() }
+        });
+        Ok(Some(Ends { local, peer }))
+    }
+
+    /// Tests the likeliest pair, in both directions and with every size up to its MTU.
+    pub fn sound(&mut self) -> Result<Sounding> {
+        let pairs = self.pairs();
+        let Some(&pair) = pairs.first() else {
+            let [here, there] = BOTH.map(|role| &self.beacon(role, [0, 0]).port.protocol);
+            let message = format!(
+                "this end has {here} and the peer {there}, with no kind of address in common"
+            );
+            let findings =
+                vec![Finding::fail("path", message, "give both the same kind of port and address")];
+            return Ok(Sounding { findings, ceiling: Some(0) });
+        };
+        // Calls that lead nowhere are slow to give up, so the others wait for the first to fail.
+        self.make_contact(&[pair], 1)?;
+        self.make_contact(&pairs, TRIES - 1)?;
+        if !self.is_open(pair) {
+            return Ok(Sounding {
+                findings: vec![self.explain_silence(pair, &pairs)],
+                ceiling: Some(0),
+            });
+        }
+        // The first packets may have waited for an address to be resolved.
+        self.heard.clear();
+        let took = self.make_contact(&[pair], TRIES)?;
+        let [here, there] = BOTH.map(|role| name(self.beacon(role, pair)));
+        let mut findings = vec![match took {
+            slow if slow >= SLOW => Finding::warn(
+                "path",
+                format!(
+                    "packets between {here} and {there} take {} one way",
+                    units::time(slow.as_nanos() as f64)
+                ),
+                "look for congestion or a delay on the path, since a reliable connection gives up after half a second",
+            ),
+            _ => Finding::ok("path", format!("packets pass both ways between {here} and {there}")),
+        }];
+        let mtu = BOTH
+            .map(|role| self.beacon(role, pair).port.mtu)
+            .into_iter()
+            .min()
+            .unwrap_or(0)
+            .clamp(256, 4096);
+        let (patience, mut ceiling) = (Duration::from_millis(150) + 2 * took, None);
+        for role in BOTH {
+            let way = if role == Role::Local {
+                format!("from {here} to {there}")
+            } else {
+                format!("from {there} to {here}")
+            };
+            let ladder = self.climb(
+                role,
+                pair,
+                (mtu / RUNGS..=mtu).step_by((mtu / RUNGS) as usize),
+                patience,
+            )?;
+            if let Some(passes) = ladder.ceiling(mtu) {
+                let finer =
+                    self.climb(role, pair, (passes..passes + mtu / RUNGS).step_by(4), patience)?;
+                let passes = finer.largest.max(passes);
+                let lower = if passes < 256 {
+                    String::new()
+                } else {
+                    format!(", or use --mtu {}", 1 << passes.ilog2())
+                };
+                findings.push(Finding::fail(
+                    "mtu",
+                    format!("RDMA packets {way} are dropped once they carry more than {passes} bytes, though the ports' MTU is {mtu}"),
+                    format!("check the MTU of every switch, router and tunnel on the path{lower}"),
+                ));
+                ceiling = Some(passes);
+                break;
+            }
+            if ladder.lost > 0 {
+                let message =
+                    format!("{} of {} test packets {way} were lost", ladder.lost, ladder.sent);
+                findings.push(Finding::warn(
+                    "loss",
+                    message,
+                    "check the ports' error counters, the cables, and flow control",
+                ));
+            }
+        }
+        Ok(Sounding { findings, ceiling })
+    }
+
+    fn explain_silence(&self, pair: Pair, pairs: &[Pair]) -> Finding {
+        let [here, there] = BOTH.map(|role| name(self.beacon(role, pair)));
+        let way = match BOTH.map(|role| self.largest(role, pair).is_some()) {
+            [true, _] => format!("from {there} to {here}, though not the other way"),
+            [_, true] => format!("from {here} to {there}, though not the other way"),
+            _ => format!("between {here} and {there}, both ways"),
+        };
+        let ports = |pair| BOTH.map(|role| &self.beacon(role, pair).port);
+        // A port that talks to itself proves nothing.
+        let other = pairs
+            .iter()
+            .find(|&&other| self.is_open(other) && ports(other)[0].gid != ports(other)[1].gid);
+        let other = other.map(|&other| {
+            let [here, there] = ports(other).map(|port| (&port.device, port.port, port.gid_index.unwrap_or(0)));
+            format!(
+                ". They do pass with --device {}:{} --gid-index {} --peer-device {}:{} --peer-gid-index {}",
+                here.0, here.1, here.2, there.0, there.1, there.2
+            )
+        });
+        Finding::fail(
+            "path",
+            format!("RDMA packets of any size are dropped {way}"),
+            format!("{DROPPED}{}", other.unwrap_or_default()),
+        )
+    }
+
+    /// Calls over every pair until the first is open, and returns how long the last try took.
+    fn make_contact(&mut self, pairs: &[Pair], tries: u32) -> Result<Duration> {
+        let mut start = Instant::now();
+        for _ in 0..tries {
+            if self.is_open(pairs[0]) {
+                break;
+            }
+            start = Instant::now();
+            for role in BOTH {
+                let unheard = pairs.iter().filter(|&&pair| self.largest(role, pair).is_none());
+                // Several, so that a path that only loses some is not taken for a dead one.
+                self.call(role, unheard.map(|&pair| (pair, vec![SMALLEST; 4])).collect())?;
+            }
+            self.listen(FIRST_CONTACT, |survey| survey.is_open(pairs[0]))?;
+        }
+        Ok(start.elapsed())
+    }
+
+    /// Sends each size until it has arrived, or has been tried enough.
+    fn climb(
+        &mut self,
+        role: Role,
+        pair: Pair,
+        sizes: impl Iterator<Item = u32>,
+        patience: Duration,
+    ) -> Result<Ladder> {
+        let (mut missing, mut tries): (Vec<u32>, Vec<u32>) = (sizes.collect(), Vec::new());
+        let [from, to] = [role, role.other()].map(|end| pair[end as usize]);
+        let has = |survey: &Self, size| survey.heard.contains(&(role, Echo { from, to, size }));
+        let rungs = missing.clone();
+        for _ in 0..TRIES {
+            tries.extend(&missing);
+            self.call(role, vec![(pair, missing.clone())])?;
+            self.listen(patience, |survey| missing.iter().all(|&size| has(survey, size)))?;
+            missing.retain(|&size| !has(self, size));
+        }
+        let largest = self.largest(role, pair).unwrap_or(0);
+        let arrived = self.heard.iter().filter(|&&(sender, echo)| {
+            (sender, echo.from, echo.to) == (role, from, to) && rungs.contains(&echo.size)
+        });
+        let (sent, above) =
+            (tries.len() as u32, tries.iter().filter(|&&size| size > largest).count() as u32);
+        Ok(Ladder { sent, lost: sent.saturating_sub(arrived.count() as u32), above, largest })
+    }
+
+    fn call(&mut self, role: Role, calls: Vec<(Pair, Vec<u32>)>) -> Result<()> {
+        let call = |(pair, sizes): (Pair, Vec<u32>)| Call {
+            from: pair[role as usize],
+            to: self.beacon(role.other(), pair).clone(),
+            sizes,
+        };
+        let calls: Vec<Call> =
+            calls.into_iter().filter(|(_, sizes)| !sizes.is_empty()).map(call).collect();
+        if calls.is_empty() { Ok(()) } else { self.conductor.send(role, Order::Call(calls)) }
+    }
+
+    fn listen(&mut self, patience: Duration, is_done: impl Fn(&Self) -> bool) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        self.conductor.keep_alive()?;
+        while !is_done(self) && Instant::now() < deadline {
+            self.conductor.await_news(&BOTH, deadline)?;
+            for role in BOTH {
+                while let Some(reply) = self.conductor.try_receive(role)? {
+                    if let Reply::Heard(echoes) = reply {
+                        self.heard.extend(echoes.into_iter().map(|echo| (role.other(), echo)));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The largest datagram from `role` that has arrived over `pair`.
+    fn largest(&self, role: Role, pair: Pair) -> Option<u32> {
+        let way = (role, pair[role as usize], pair[role.other() as usize]);
+        self.heard
+            .iter()
+            .filter(|(sender, echo)| (*sender, echo.from, echo.to) == way)
+            .map(|(_, echo)| echo.size)
+            .max()
+    }
+
+    fn is_open(&self, pair: Pair) -> bool {
+        BOTH.iter().all(|&role| self.largest(role, pair).is_some())
+    }
+}
+
+fn name(Beacon { port, .. }: &Beacon) -> String {
+    let gid = port.gid.as_deref().unwrap_or_default().trim_start_matches("::ffff:");
+    let address = port.lid.map_or(gid.into(), |lid| format!("LID {lid}"));
+    format!("{}:{} at {address}", port.device, port.port)
+}
+
+/// What came of datagrams of rising sizes.
+struct Ladder {
+    sent: u32,
+    lost: u32,
+    /// How many of the lost ones were larger than any that arrived.
+    above: u32,
+    largest: u32,
+}
+
+impl Ladder {
+    /// The largest that passes, unless the loss among the smaller ones could explain the rest.
+    fn ceiling(&self, mtu: u32) -> Option<u32> {
+        let below = f64::from(self.lost.saturating_sub(self.above) + 1)
+            / f64::from(self.sent - self.above + 2);
+        (self.largest < mtu && below.powi(self.above as i32) < 1e-4).then_some(self.largest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chance_losses_at_the_top_of_a_ladder_are_no_ceiling() {
+        let ceiling =
+            |sent, lost, above, largest| Ladder { sent, lost, above, largest }.ceiling(1024);
+        assert_eq!(ceiling(66, 3, 3, 1008), Some(1008));
+        assert_eq!(ceiling(192, 192, 192, 4), Some(4));
+        assert_eq!(ceiling(112, 56, 6, 992), None, "half are lost at any size");
+        assert_eq!(ceiling(64, 0, 0, 1024), None);
+    }
+}

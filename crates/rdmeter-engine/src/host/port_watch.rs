@@ -1,0 +1,78 @@
+//! What sysfs says of a port during a run: its counters, and whether it is still there and up.
+
+use std::path::PathBuf;
+
+use rdmeter_record::{Counters, Port};
+
+use super::counters::{CounterMeter, is_error};
+use super::read_line;
+
+/// Counters of packets that found no receive posted: Soft-RoCE's two, and mlx5's.
+const NOT_READY: [&str; 4] = ["rcvd_rnr_err", "send_rnr_err", "rnr_nak_retry_err", "out_of_buffer"];
+
+pub struct PortWatch {
+    name: String,
+    /// `None` if the port never had one, as a stand-in's does not.
+    state: Option<PathBuf>,
+    /// Its folder as a verbs device. A driver that cannot revoke a process's queues, such as
+    /// Soft-RoCE's, takes only this away, and then waits for the process to end.
+    verbs: Option<PathBuf>,
+    counters: CounterMeter,
+}
+
+impl PortWatch {
+    pub fn start(port: &Port, folder: PathBuf) -> Self {
+        let state = Some(folder.join("state")).filter(|state| state.exists());
+        let devices =
+            std::fs::read_dir("/sys/class/infiniband_verbs").into_iter().flatten().flatten();
+        let verbs = devices
+            .map(|device| device.path())
+            .find(|device| read_line(device.join("ibdev")).as_ref() == Some(&port.device));
+        Self {
+            verbs,
+            name: format!("{}:{}", port.device, port.port),
+            state,
+            counters: CounterMeter::start(folder),
+        }
+    }
+
+    pub fn counters(&self) -> Option<Counters> {
+        self.counters.changes()
+    }
+
+    /// That the device is going or gone, if it is. This asks nothing of the adapter.
+    pub fn removal(&self) -> Option<String> {
+        let is_gone = self.verbs.as_ref().is_some_and(|folder| !folder.exists());
+        is_gone.then(|| format!("{} was removed during the run: check the kernel log", self.name))
+    }
+
+    /// What has become of the port, if it can no longer carry the run.
+    pub fn outage(&self) -> Option<String> {
+        self.removal().or_else(|| {
+            read_line(self.state.as_ref()?).filter(|state| !state.contains("ACTIVE"))?;
+            Some(format!(
+                "{} went down during the run: check the cable, the switch's port and 'ip link'",
+                self.name
+            ))
+        })
+    }
+
+    /// Whatever may explain why a run gets nowhere.
+    pub fn clue(&self) -> Option<String> {
+        self.outage().or_else(|| {
+            let mut moved = self.counters()?;
+            moved.retain(|name, change| *change > 0 && is_error(name));
+            let listed = moved
+                .iter()
+                .map(|(name, change)| format!("{name} +{change}"))
+                .reduce(|all, next| format!("{all}, {next}"))?;
+            Some(match moved.keys().all(|name| NOT_READY.contains(&name.as_str())) {
+                true => format!(
+                    "packets arrive, but the receiver is not ready for them ({listed} on {})",
+                    self.name
+                ),
+                false => format!("error counters moved on {} ({listed})", self.name),
+            })
+        })
+    }
+}

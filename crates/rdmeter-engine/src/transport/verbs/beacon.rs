@@ -1,0 +1,259 @@
+//! Datagrams between ports, to learn which reach each other and with what sizes.
+//!
+//! A datagram needs no connection and is never retried, so one queue pair for each port and GID
+//! tests every pair of them at once, and each direction by itself.
+
+use std::ptr;
+use std::sync::{Arc, mpsc};
+
+use cqwait::verbs::WorkCompletion;
+use rdma_mummy_sys::ibv_wc_status::{IBV_WC_LOC_QP_OP_ERR, IBV_WC_WR_FLUSH_ERR};
+use rdma_mummy_sys::*;
+use rdmeter_record::{Fabric, Pages, Port, QpType};
+use serde::{Deserialize, Serialize};
+
+use super::choose::{Choice, rank};
+use super::connect::{Connection, Path, PortAddress, qkey};
+use super::domain::Domain;
+use super::handle::{Handle, Zeroed, check};
+use super::plan::QueuePlan;
+use super::queues::GRH_LEN;
+use super::{Interface, explain_creation, port};
+use crate::Result;
+use crate::error::{Context, failed, unsupported};
+use crate::transport::mapping::{Mapping, PAGE};
+use crate::transport::{Setup, Tag};
+
+/// The most that an end offers. Eight adapters then still have two GIDs each.
+const MOST_BEACONS: usize = 16;
+const DEPTH: u32 = 256;
+/// Room for the largest datagram. Nothing reads them, so all share it, and zeros are sent.
+const ROOM: usize = 2 * PAGE;
+
+/// A port and GID that listens for datagrams.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Beacon {
+    pub port: Port,
+    pub address: PortAddress,
+    /// Whether the route between the ends uses it, or earlier runs did.
+    pub is_settled: bool,
+    number: u32,
+}
+
+/// Datagrams to send, from one of this end's beacons to one of the other's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub from: u8,
+    pub to: Beacon,
+    pub sizes: Vec<u32>,
+}
+
+/// A datagram that arrived, from one of the other end's beacons at one of this end's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Echo {
+    pub from: u8,
+    pub to: u8,
+    pub size: u32,
+}
+
+/// What stands behind a beacon, in the order in which it must be destroyed.
+struct Mast {
+    connection: Connection,
+    addresses: Vec<Handle<ibv_ah>>,
+    cq: Handle<ibv_cq>,
+    /// What is sent, and where what arrives lands.
+    regions: [(Handle<ibv_mr>, Arc<Mapping>); 2],
+    domain: Arc<Domain>,
+    beacon: Beacon,
+}
+
+/// One end's beacons.
+pub struct Beacons {
+    masts: Vec<Mast>,
+    setup: Setup,
+    resolved: mpsc::Receiver<(Call, Handle<ibv_ah>)>,
+    resolver: mpsc::Sender<(Call, Handle<ibv_ah>)>,
+}
+
+impl Beacons {
+    /// It fails if there is no port, and is unsupported if the ports there are cannot do this.
+    pub fn open(setup: Setup) -> Result<Self> {
+        let (interfaces, free) = (Interface::all(), Setup { known_port: None, ..setup.clone() });
+        let (devices, ports, wanted) = port::offer(&free, None)?;
+        let mut choices = rank(&ports, &interfaces, &wanted)?;
+        if setup.known_port.is_some() {
+            let (_, known) = port::open(&setup, None)?;
+            choices
+                .retain(|other| other.gid != known.gid || other.port.device != known.port.device);
+            choices.insert(0, Choice { is_on_route: true, ..known });
+        }
+        let domains: Vec<_> = devices.into_iter().flat_map(Domain::new).map(Arc::new).collect();
+        let raise = |choice: &Choice| {
+            let domain = domains.iter().find(|domain| domain.device.name == choice.port.device);
+            Mast::new(domain.ok_or_else(|| failed!("ibv_alloc_pd failed"))?, choice, &free)
+        };
+        // Leaving out the likeliest port would have another one taken for it.
+        let likeliest = raise(&choices[0])
+            .map_err(|cause| unsupported!("no datagrams can be sent: {cause}"))?;
+        let masts = [likeliest]
+            .into_iter()
+            .chain(choices[1..].iter().flat_map(raise))
+            .take(MOST_BEACONS)
+            .collect();
+        let (resolver, resolved) = mpsc::channel();
+        Ok(Self { masts, setup, resolved, resolver })
+    }
+
+    /// From the likeliest down.
+    pub fn list(&self) -> Vec<Beacon> {
+        self.masts.iter().map(|mast| mast.beacon.clone()).collect()
+    }
+
+    /// On RoCE the kernel takes a second to give up on an address, so each call has a thread.
+    pub fn call(&self, calls: Vec<Call>) -> Result<()> {
+        let options =
+            if let Fabric::Verbs(options) = &self.setup.job.fabric { Some(options) } else { None };
+        for call in calls.into_iter().take(MOST_BEACONS * MOST_BEACONS) {
+            let Mast { domain, beacon, .. } = self
+                .masts
+                .get(usize::from(call.from))
+                .ok_or_else(|| failed!("there is no such beacon"))?;
+            let mut way = beacon.address.toward(&call.to.address, beacon.port.port, options);
+            let (domain, resolver) = (domain.clone(), self.resolver.clone());
+            let resolve = move || {
+                // SAFETY: the domain outlives it, and `ibv_destroy_ah` is the way to be rid of it.
+                let address = unsafe {
+                    Handle::new(ibv_create_ah(domain.pd.ptr(), &mut way), ibv_destroy_ah)
+                };
+                // With no route nothing is sent, and so nothing is heard.
+                let _ = address.map(|address| resolver.send((call, address)).is_ok());
+            };
+            std::thread::Builder::new().spawn(resolve).context("cannot start a thread")?;
+        }
+        Ok(())
+    }
+
+    /// Sends what can now be sent, and returns what has arrived.
+    pub fn tend(&mut self) -> Result<Vec<Echo>> {
+        // Two machines may have the same private address, and an end must not hear itself.
+        let label = |role, beacon: u8| (role as u32) << 8 | u32::from(beacon);
+        let (role, key) = (self.setup.role, qkey(&self.setup.secret));
+        for (call, address) in self.resolved.try_iter() {
+            let mast = &mut self.masts[usize::from(call.from)];
+            let to = ud_t { ah: address.ptr(), remote_qpn: call.to.number, remote_qkey: key };
+            mast.addresses.push(address);
+            call.sizes.iter().try_for_each(|&size| mast.send(to, size, label(role, call.from)))?;
+        }
+        let mut echoes = Vec::new();
+        for (to, mast) in (0..).zip(&self.masts) {
+            while let Some(arrival) = mast.next_arrival()? {
+                let shown = u32::from_be(arrival.imm_data);
+                let from = shown as u8;
+                if shown == label(role.other(), from) {
+                    echoes.push(Echo { from, to, size: arrival.byte_len.saturating_sub(GRH_LEN) });
+                }
+            }
+        }
+        Ok(echoes)
+    }
+}
+
+impl Mast {
+    fn new(domain: &Arc<Domain>, choice: &Choice, setup: &Setup) -> Result<Self> {
+        let (device, null) = (&domain.device, ptr::null_mut());
+        let region = |access| {
+            let memory = Mapping::private(ROOM, Pages::Normal)?;
+            domain.register((memory.start().cast(), ROOM), access).map(|region| (region, memory))
+        };
+        let regions =
+            [region(ibv_access_flags(0))?, region(ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)?];
+        // SAFETY: the context and the domain outlive both, and these are the ways to be rid of them.
+        let (cq, qp) = unsafe {
+            let cq = ibv_create_cq(device.context(), 2 * DEPTH as i32, null, null.cast(), 0);
+            let cq = Handle::new(cq, ibv_destroy_cq)
+                .map_err(|cause| explain_creation("ibv_create_cq", &cause))?;
+            let qp = ibv_create_qp(
+                domain.pd.ptr(),
+                &mut QueuePlan::plain(QpType::Ud, DEPTH).attributes(cq.ptr()),
+            );
+            (cq, Handle::new(qp, ibv_destroy_qp).context("ibv_create_qp failed")?)
+        };
+        let address = PortAddress::of(choice);
+        let path = Path {
+            address: address.toward(&address, choice.port.number, None),
+            mtu: choice.port.mtu,
+            pkey_index: port::pkey_index(device, choice),
+            qkey: qkey(&setup.secret),
+            access: ibv_access_flags(0),
+            fetches_started: 0,
+            fetches_answered: 0,
+        };
+        let connection = path.connect(qp, QpType::Ud, 0)?;
+        let beacon = Beacon {
+            port: port::describe(setup, device, choice).0,
+            address,
+            is_settled: choice.is_on_route,
+            number: connection.number(),
+        };
+        let mast =
+            Self { connection, addresses: Vec::new(), cq, regions, domain: domain.clone(), beacon };
+        (0..DEPTH).try_for_each(|_| mast.receive())?;
+        Ok(mast)
+    }
+
+    fn entry(&self, region: usize, length: u32) -> ibv_sge {
+        let (region, memory) = &self.regions[region];
+        // SAFETY: the region is registered.
+        ibv_sge { addr: memory.start() as u64, length, lkey: unsafe { (*region.ptr()).lkey } }
+    }
+
+    fn receive(&self) -> Result<()> {
+        let mut entry = self.entry(1, ROOM as u32);
+        let mut request = ibv_recv_wr {
+            wr_id: Tag::arrival(0).wr_id(),
+            sg_list: &mut entry,
+            num_sge: 1,
+            ..Zeroed::zeroed()
+        };
+        // SAFETY: the queue pair is alive, and the entry lies within its region.
+        check(
+            unsafe { ibv_post_recv(self.connection.qp.ptr(), &mut request, &mut ptr::null_mut()) },
+            "ibv_post_recv",
+        )
+    }
+
+    fn send(&self, to: ud_t, size: u32, label: u32) -> Result<()> {
+        let mut entry = self.entry(0, size.clamp(1, self.beacon.port.mtu));
+        let mut request = ibv_send_wr {
+            wr_id: Tag { queue: 0, retires: 1 }.wr_id(),
+            sg_list: &mut entry,
+            num_sge: 1,
+            opcode: ibv_wr_opcode::IBV_WR_SEND_WITH_IMM,
+            send_flags: ibv_send_flags::IBV_SEND_SIGNALED.0,
+            ..Zeroed::zeroed()
+        };
+        (request.imm_data_invalidated_rkey_union.imm_data, request.wr.ud) = (label.to_be(), to);
+        // SAFETY: the queue pair and the address are alive, and the entry lies within its region.
+        check(
+            unsafe { ibv_post_send(self.connection.qp.ptr(), &mut request, &mut ptr::null_mut()) },
+            "ibv_post_send",
+        )
+    }
+
+    fn next_arrival(&self) -> Result<Option<WorkCompletion>> {
+        loop {
+            let mut completion = WorkCompletion::default();
+            // SAFETY: the queue is alive, and a completion has the layout of an `ibv_wc`.
+            match unsafe { ibv_poll_cq(self.cq.ptr(), 1, (&raw mut completion).cast()) } {
+                0 => return Ok(None),
+                // Soft-RoCE fails the queue pair if the kernel will not send a packet, which is a drop.
+                1 if [IBV_WC_LOC_QP_OP_ERR, IBV_WC_WR_FLUSH_ERR].contains(&completion.status) => {}
+                1 if Tag::of(&completion)?.retires == 0 => {
+                    return self.receive().map(|()| Some(completion));
+                }
+                1 => {}
+                _ => return Err(failed!("ibv_poll_cq failed")),
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `doctor`'s findings as text.
+
+use rdmeter_record::{Checkup, Examined, Finding, Health};
+
+use crate::terminal::{fold, printable};
+
+/// Each end's findings, then the path's, and then whether it will work.
+pub fn checkup(checkup: &Checkup) -> String {
+    let end = |name: &str, end: &Option<Examined>| {
+        end.as_ref().map(|end| section(&format!("{name}, {}", end.host), &end.findings))
+    };
+    let path =
+        Some(section("Between the ends", &checkup.path)).filter(|_| !checkup.path.is_empty());
+    let conclusion = match checkup.status() {
+        Health::Ok => "RDMA works here.",
+        Health::Warn => "RDMA works here. Read the warnings before you trust the figures.",
+        Health::Fail => "RDMA does not work here until what failed is fixed.",
+    };
+    let sections = [end("This end", &checkup.local), end("The peer", &checkup.peer), path];
+    sections.into_iter().flatten().collect::<String>() + conclusion + "\n"
+}
+
+fn section(heading: &str, findings: &[Finding]) -> String {
+    let indent = " ".repeat(18);
+    let mut lines = vec![printable(heading)];
+    for finding in findings {
+        let status = match finding.status {
+            Health::Ok => "ok",
+            Health::Warn => "warn",
+            Health::Fail => "FAIL",
+        };
+        lines.push(fold(
+            &finding.message,
+            &format!("  {status:<6}{:<10}", printable(&finding.check)),
+            &indent,
+        ));
+        lines.extend(finding.fix.iter().map(|fix| fold(&format!("Fix: {fix}"), &indent, &indent)));
+    }
+    lines.join("\n") + "\n\n"
+}

@@ -1,0 +1,60 @@
+//! `doctor`: will it work, and if not, why.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rdmeter_engine::control::{Peer, examine};
+use rdmeter_record::{Checkup, Count, DeviceName, Health, Lists, Plan, Test};
+
+use crate::measure::positive_time;
+use crate::{Failure, Outcome, console};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The far end, as for lat. With no PEER, it checks this machine
+    peer: Option<Peer>,
+    /// RDMA device [default: the one that the route to the peer uses]
+    #[arg(long, value_name = "NAME[:PORT]")]
+    device: Option<DeviceName>,
+    /// The peer's RDMA device
+    #[arg(long, value_name = "NAME[:PORT]")]
+    peer_device: Option<DeviceName>,
+    /// Entry of the port's GID table
+    #[arg(long, value_name = "N")]
+    gid_index: Option<Count<0, 255>>,
+    /// Entry of the peer's GID table
+    #[arg(long, value_name = "N")]
+    peer_gid_index: Option<Count<0, 255>>,
+    /// Give up on a step that makes no progress for this long
+    #[arg(long, value_name = "TIME", value_parser = positive_time, default_value = "10s")]
+    timeout: Duration,
+    /// Print the findings as JSON, and nothing else, on standard output
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Printed<'a> {
+    status: Health,
+    #[serde(flatten)]
+    checkup: &'a Checkup,
+}
+
+pub fn run(options: Options) -> Outcome {
+    let lists = Lists {
+        device: options.device.into_iter().collect(),
+        peer_device: options.peer_device.into_iter().collect(),
+        gid_index: options.gid_index.into_iter().collect(),
+        peer_gid_index: options.peer_gid_index.into_iter().collect(),
+        ..Lists::parse("transport=verbs op=write wait=event").map_err(Failure::Usage)?
+    };
+    let settings = &Plan::new(Test::Lat, &lists, true, 0)?.cells[0];
+    let access = crate::access(false, options.timeout);
+    let checkup =
+        &examine(&crate::worker_command(false), options.peer.as_ref(), &access, settings)?;
+    console::print(&match options.json {
+        true => serde_json::to_string(&Printed { status: checkup.status(), checkup })? + "\n",
+        false => rdmeter_report::checkup(checkup),
+    })?;
+    Ok(ExitCode::from(u8::from(checkup.status() == Health::Fail)))
+}

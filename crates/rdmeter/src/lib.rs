@@ -1,0 +1,195 @@
+//! The command line: parse, call, and choose the exit code.
+
+mod console;
+mod diff;
+mod doctor;
+mod lab;
+mod measure;
+mod plan_file;
+mod progress;
+mod read;
+mod save;
+mod serve;
+mod settings;
+mod signals;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use rdmeter_engine::control::{Access, Token, WorkerCommand};
+use rdmeter_record::{Goal, Test};
+
+use settings::SettingArgs;
+
+/// A stopwatch for RDMA: how long an operation takes, and what waiting for it costs.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXIT_CODES, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 a run failed or no cell could run, 2 wrong usage, 3 an --expect was missed.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time one operation at a time, and the CPU that waiting for it takes
+    #[command(after_help = measure::LAT_HELP)]
+    Lat {
+        #[command(flatten)]
+        options: measure::Options,
+        #[command(flatten)]
+        settings: SettingArgs<{ Test::Lat as u8 }>,
+    },
+    /// Measure a stream: bandwidth, message rate and CPU per byte
+    #[command(after_help = measure::BW_HELP)]
+    Bw {
+        #[command(flatten)]
+        options: measure::Options,
+        #[command(flatten)]
+        settings: SettingArgs<{ Test::Bw as u8 }>,
+    },
+    /// Measure requests that are received, processed and answered: rate, latency and CPU
+    #[command(after_help = measure::RPC_HELP)]
+    Rpc {
+        #[command(flatten)]
+        options: measure::Options,
+        /// Find the highest rate that meets a goal, such as 'latency_ns.p99<200us', and the
+        /// cheapest cell that does. It searches, in 3 rounds, unless --rate lists the rates
+        #[arg(long, value_name = "GOAL")]
+        slo: Option<Goal>,
+        #[command(flatten)]
+        settings: SettingArgs<{ Test::Rpc as u8 }>,
+    },
+    /// Be the far end. The client sends the settings
+    Serve(serve::Options),
+    /// Check both ends and the path between them, and say how to fix what is wrong
+    Doctor(doctor::Options),
+    /// Compare two saved records, from before and after a change
+    Diff(diff::Options),
+    /// Run a command in a throw-away guest that has Soft-RoCE
+    #[command(after_help = lab::HELP)]
+    Lab(lab::Options),
+    #[command(hide = true)]
+    Worker {
+        #[arg(long)]
+        allow_tuning: bool,
+    },
+    #[command(hide = true)]
+    LabGuest,
+}
+
+/// Why a command did not do its job.
+enum Failure {
+    /// The command line asks for what cannot be.
+    Usage(String),
+    Run(String),
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Run(error.to_string())
+    }
+}
+
+type Outcome = Result<ExitCode, Failure>;
+
+/// This very program, even if its file has been replaced since it started.
+const THIS_PROGRAM: &str = "/proc/self/exe";
+
+/// Call before any worker starts: it also puts back what an rdmeter that was killed left changed.
+fn worker_command(allow_tuning: bool) -> WorkerCommand {
+    for setting in rdmeter_engine::host::restore_abandoned() {
+        console::remark(&format!(
+            "rdmeter: put back {setting}, which an rdmeter that was killed had changed"
+        ));
+    }
+    let arguments = ["worker", "--allow-tuning"].into_iter().take(1 + usize::from(allow_tuning));
+    WorkerCommand { program: THIS_PROGRAM.into(), arguments: arguments.map(Into::into).collect() }
+}
+
+fn access(may_tune: bool, timeout: std::time::Duration) -> Access {
+    Access { token: Token::from_environment(), may_tune, timeout }
+}
+
+/// The command line, with the flags of its plan, if it names one, after the test's name.
+fn parse() -> Result<Cli, Failure> {
+    let mut command = Cli::command();
+    let mut matches = command.get_matches_mut();
+    if let Some((name, given)) = matches.subcommand()
+        && let (Ok(Some(plan)), Some(test)) =
+            (given.try_get_one::<PathBuf>("plan"), command.find_subcommand(name))
+    {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        words.splice(
+            2..2,
+            plan_file::flags(
+                &plan.to_string_lossy(),
+                &read::text(plan, plan_file::LARGEST)?,
+                test,
+                given,
+            )?,
+        );
+        matches = command.get_matches_from(words);
+    }
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+}
+
+fn run(command: Command) -> Outcome {
+    match command {
+        Command::Lat { options, settings } => {
+            return measure::run(Test::Lat, settings.0, &options, None);
+        }
+        Command::Bw { options, settings } => {
+            return measure::run(Test::Bw, settings.0, &options, None);
+        }
+        Command::Rpc { options, slo, settings } => {
+            return measure::run(Test::Rpc, settings.0, &options, slo);
+        }
+        Command::Serve(options) => return serve::run(&options),
+        Command::Doctor(options) => return doctor::run(options),
+        Command::Lab(options) => return lab::run(options),
+        Command::Diff(options) => return diff::run(&options),
+        Command::Worker { allow_tuning } => rdmeter_engine::control::work(allow_tuning)?,
+        Command::LabGuest => rdmeter_lab::guest::main()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// How many cells a plan file makes for a test, or why it is refused. It runs nothing.
+pub fn cells_of_plan(test: &str, text: &str) -> Result<usize, String> {
+    let read = || {
+        let (mut command, words) = (Cli::command(), ["rdmeter", test].map(OsString::from));
+        let given = command.try_get_matches_from_mut(&words)?;
+        let Some((named, given)) =
+            command.find_subcommand(test).zip(given.subcommand_matches(test))
+        else {
+            return Ok(0);
+        };
+        let flags = plan_file::flags("plan", text, named, given)?;
+        let plan = match Cli::try_parse_from(words.into_iter().chain(flags))?.command {
+            Command::Lat { options, settings } => measure::plan(Test::Lat, &settings.0, &options),
+            Command::Bw { options, settings } => measure::plan(Test::Bw, &settings.0, &options),
+            Command::Rpc { options, settings, .. } => {
+                measure::plan(Test::Rpc, &settings.0, &options)
+            }
+            _ => return Ok(0),
+        };
+        plan.map(|plan| plan.cells.len())
+    };
+    read().map_err(|(Failure::Usage(message) | Failure::Run(message))| message)
+}
+
+/// The whole program.
+pub fn main() -> ExitCode {
+    parse().and_then(|cli| run(cli.command)).unwrap_or_else(|failure| {
+        let (code, message) = match failure {
+            Failure::Run(message) => (1, message),
+            Failure::Usage(message) => (2, message),
+        };
+        format!("rdmeter: {message}").lines().for_each(console::remark);
+        ExitCode::from(code)
+    })
+}

@@ -1,0 +1,59 @@
+//! A real sshd on loopback, with keys of its own.
+
+use std::process::{Child, Command};
+
+use tempfile::TempDir;
+
+use super::{Run, eventually};
+
+pub struct Sshd {
+    child: Child,
+    pub port: u16,
+    folder: TempDir,
+}
+
+impl Sshd {
+    /// Its logins print a line of their own first, as many do.
+    pub fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let at = folder.path().display();
+        for key in ["host", "user"] {
+            Command::new("ssh-keygen")
+                .args(["-q", "-t", "ed25519", "-N", "", "-f", &format!("{at}/{key}")])
+                .run()
+                .exits(0);
+        }
+        // As root it insists on this folder, which only its service makes.
+        let _ = std::fs::create_dir_all("/run/sshd");
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let server = format!(
+            "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nStrictModes no\n\
+             PidFile none\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nMaxStartups 100\n\
+             ForceCommand echo Welcome; eval \"$SSH_ORIGINAL_COMMAND\"\n"
+        );
+        let client = format!(
+            "HostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nIdentitiesOnly yes\nIdentityAgent none\n\
+             UserKnownHostsFile {at}/known\nStrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel ERROR\n"
+        );
+        std::fs::write(folder.path().join("server"), server).unwrap();
+        std::fs::write(folder.path().join("client"), client).unwrap();
+        let child = Command::new("/usr/sbin/sshd")
+            .args(["-D", "-E", &format!("{at}/log"), "-f", &format!("{at}/server")])
+            .spawn()
+            .unwrap();
+        eventually("sshd listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { child, port, folder }
+    }
+
+    /// Has every host name lead here.
+    pub fn reached_by(&self, mut command: Command) -> Command {
+        command.env("RDMETER_SSH", format!("ssh -F {}/client", self.folder.path().display()));
+        command
+    }
+}
+
+impl Drop for Sshd {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}

@@ -1,0 +1,70 @@
+//! `doctor`, on the stand-in device.
+
+use rdmeter_record::{Checkup, Finding, Health};
+
+use crate::common::*;
+use crate::serve::Server;
+use crate::standin::StandIn;
+
+fn findings(ran: &Ran) -> Vec<Finding> {
+    let Checkup { local, peer, path } = serde_json::from_str(&ran.output).unwrap();
+    let all: Vec<_> =
+        local.into_iter().chain(peer).flat_map(|end| end.findings).chain(path).collect();
+    assert!(
+        all.iter().all(|found| found.fix.is_some() == (found.status != Health::Ok)),
+        "{all:#?}"
+    );
+    all
+}
+
+#[test]
+fn a_healthy_path_has_every_check_at_both_ends() {
+    let device = StandIn::new("strict");
+    let server = Server::start(device.load(rdmeter("serve --no-auth")));
+    let doctor = |more| {
+        device
+            .load(rdmeter(&format!("doctor {} --peer-device standin1 {more}", server.address)))
+            .run()
+    };
+    let checks: Vec<_> =
+        findings(&doctor("--json").exits(0)).into_iter().map(|found| found.check).collect();
+    let each_end = "library kernel provider device port memlock clock governor idle numa";
+    assert_eq!(checks.join(" "), format!("{each_end} {each_end} server path gid gid mtu"));
+    let ran = doctor("")
+        .exits(0)
+        .says("between standin0:1 at LID 11 and standin1:1 at LID 12")
+        .says("RDMA works here");
+    assert!(ran.output.lines().all(|line| line.chars().count() <= 100));
+    assert_eq!(device.log("mtu").len(), 2 * 2 * 2, "two writes, two ends, twice");
+}
+
+#[test]
+fn each_fault_fails_its_own_check() {
+    let device = StandIn::new("strict");
+    for (variable, value, check, told) in [
+        ("STANDIN_FAIL", "ibv_get_device_list=95", "library", "install rdma-core"),
+        ("STANDIN_FAIL", "ibv_get_device_list=38", "kernel", "modprobe ib_uverbs"),
+        ("STANDIN_FAIL", "ibv_open_device=13", "device", "/dev/infiniband"),
+        ("STANDIN_PORT", "down", "port", "subnet manager"),
+        ("STANDIN_PATH_MTU", "0", "path", "packets of any size are dropped"),
+        ("STANDIN_PATH_MTU", "1500", "mtu", "more than 1500 bytes, though the ports' MTU is 4096"),
+        ("STANDIN_FAIL", "payload=1", "mtu", "verification failed"),
+    ] {
+        let ran = device.load(rdmeter("doctor --json")).env(variable, value).run().exits(1);
+        let failed: Vec<_> =
+            findings(&ran).into_iter().filter(|found| found.status == Health::Fail).collect();
+        assert!(
+            matches!(&failed[..], [only] if only.check == check && only.sentence().contains(told)),
+            "{failed:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_server_that_is_not_there_leaves_this_end_checked() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let ran = StandIn::new("strict").load(rdmeter(&format!("doctor {closed}"))).run().exits(1);
+    ran.says("ok device standin0, standin1")
+        .says("FAIL server cannot reach")
+        .says("Fix: check that 'rdmeter serve' runs");
+}

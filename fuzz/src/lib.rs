@@ -1,0 +1,40 @@
+//! What must hold of every reader for any input. Each function panics if it does not, and returns
+//! whether the input was accepted.
+
+#[cfg(test)]
+mod properties;
+
+use rdmeter_record::{Record, text};
+
+/// No order gets past the server's limits, and no reply upsets the client.
+pub fn control(bytes: &[u8]) -> bool {
+    rdmeter_engine::control::rehearse(bytes) > 0
+}
+
+/// A record that opens can be shown in every way, and opens again once saved.
+pub fn record(bytes: &[u8]) -> bool {
+    let Ok(record) = text::decode(bytes).and_then(|text| text.parse::<Record>()) else {
+        return false;
+    };
+    let mut views = vec![rdmeter_report::terminal(&record), rdmeter_report::markdown(&record)];
+    views.extend(Record::diff(&record, &record, 0.05).map(|both| rdmeter_report::diff(&both)));
+    for view in views {
+        assert!(!view.contains(|c: char| c.is_control() && c != '\n'), "{view:?}");
+    }
+    let saved = serde_json::to_string(&record).expect("a record can be saved");
+    assert_eq!(saved.parse::<Record>().map(|again| again.cells.len()), Ok(record.cells.len()));
+    true
+}
+
+/// A plan makes a bounded number of cells, or is refused with a reason.
+pub fn plan(bytes: &[u8]) -> bool {
+    let Ok(text) = text::decode(bytes) else { return false };
+    let test = ["bw", "rpc"].into_iter().find(|test| text.contains(test)).unwrap_or("lat");
+    let cells = rdmeter::cells_of_plan(test, &text);
+    assert!(
+        cells
+            .as_ref()
+            .map_or_else(|reason| !reason.is_empty(), |cells| (1..=10_000).contains(cells))
+    );
+    cells.is_ok()
+}
