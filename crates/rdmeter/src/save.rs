@@ -1,8 +1,8 @@
 //! Saving a record: checked before measuring, and written whole or not at all.
 
-use std::fs::Permissions;
+use std::fs::{File, Metadata, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -18,12 +18,17 @@ impl Destination {
         let destination = Self(path.canonicalize().unwrap_or_else(|_| path.into()));
         let checked = match destination.0.metadata() {
             Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if !found.is_file() => Ok(()),
+            // Opening a pipe would wait for its reader, and closing it end the reading.
+            Ok(found) if found.file_type().is_fifo() || is_standard_output(&found) => Ok(()),
+            Ok(found) => File::options()
+                .write(true)
+                .open(&destination.0)
+                .and_then(|_| if found.is_file() { destination.try_scratch() } else { Ok(()) }),
             _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
                 Err(io::ErrorKind::IsADirectory.into())
             }
-            // A full disk lets an empty file be made.
-            _ => destination.scratch().and_then(|mut scratch| scratch.write_all(&[0; 8192])),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => destination.try_scratch(),
+            Err(cause) => Err(cause),
         };
         checked.map_err(|cause| destination.failure(cause.kind()))?;
         Ok(destination)
@@ -31,11 +36,15 @@ impl Destination {
 
     pub fn write(self, text: &str) -> Result<(), Failure> {
         let write = || -> io::Result<()> {
-            // A device or a pipe cannot be replaced.
-            if self.0.metadata().is_ok_and(|found| !found.is_file()) {
-                return std::fs::write(&self.0, text);
-            }
-            let mut scratch = self.scratch()?;
+            let mut scratch = match self.0.metadata() {
+                Ok(found) if is_standard_output(&found) => return console::print(text),
+                // A device or a pipe cannot be replaced.
+                Ok(found) if !found.is_file() => return std::fs::write(&self.0, text),
+                Ok(found) => self.scratch().and_then(|new| {
+                    new.as_file().set_permissions(found.permissions()).map(|()| new)
+                })?,
+                Err(_) => self.scratch()?,
+            };
             scratch.write_all(text.as_bytes())?;
             scratch.as_file().sync_all()?;
             scratch.persist(&self.0).map(drop).map_err(|failed| failed.error)
@@ -62,7 +71,11 @@ impl Destination {
     /// For the record of a failure, which must not cost an older file: that is moved aside, or is
     /// left in its place if the new one has no runs.
     pub fn write_beside(self, text: &str, has_runs: bool) -> Result<(), Failure> {
-        if self.0.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) {
+        if self
+            .0
+            .metadata()
+            .is_ok_and(|found| found.is_file() && found.len() > 0 && !is_standard_output(&found))
+        {
             if !has_runs {
                 console::remark(&format!(
                     "rdmeter: nothing was measured, so {} is left as it was",
@@ -83,6 +96,11 @@ impl Destination {
         self.write(text)
     }
 
+    /// A full disk lets an empty file be made.
+    fn try_scratch(&self) -> io::Result<()> {
+        self.scratch()?.write_all(&[0; 8192])
+    }
+
     fn scratch(&self) -> io::Result<NamedTempFile> {
         let folder =
             self.0.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
@@ -94,8 +112,14 @@ impl Destination {
 
     fn failure(&self, cause: io::ErrorKind) -> Failure {
         Failure::Run(format!(
-            "cannot write {}: {cause}; give -o a file in a folder that can be written",
+            "cannot write {}: {cause}; name a file in a folder that can be written",
             self.0.display()
         ))
     }
+}
+
+/// Replacing the file that the output goes to would lose both what it held and that output.
+fn is_standard_output(file: &Metadata) -> bool {
+    std::fs::metadata("/proc/self/fd/1")
+        .is_ok_and(|own| (own.dev(), own.ino()) == (file.dev(), file.ino()))
 }

@@ -33,6 +33,8 @@ pub fn examine(
     if let Err(error) = examine_ends(&mut rig, settings, is_reached, &mut checkup) {
         checkup.path.push(error.finding("path"));
     }
+    let failures = checkup.path.iter().filter(|finding| finding.status == Health::Fail);
+    failures.for_each(|finding| rig.tell_server(finding.sentence()));
     Ok(checkup)
 }
 

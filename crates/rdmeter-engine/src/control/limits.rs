@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdmeter_record::{Fabric, Job, Limit, Schedule, units};
+use rdmeter_record::{Fabric, Job, Limit, Pages, Schedule, units};
 
 use crate::Result;
 use crate::error::unsupported;
@@ -10,6 +10,9 @@ use crate::transport::{Layout, Role};
 
 /// What a measuring thread takes apart from its buffers and queues: its stack and its tallies.
 const THREAD_BYTES: u64 = 1 << 20;
+
+/// A socket's own buffers, about. The kernel's settings for TCP and UDP bound the rest.
+const SOCKET_BYTES: u64 = 512 << 10;
 
 /// Limits on each run. The flag of each is `--max-` and its name.
 #[derive(Clone, Copy, Debug)]
@@ -41,10 +44,12 @@ impl Limits {
         // On shm this end makes the other's buffers too.
         let shared =
             if matches!(job.fabric, Fabric::Shm) { layout.mirrored().footprint() } else { 0 };
+        let sockets = if job.is_socket() { layout.queues as u64 * SOCKET_BYTES } else { 0 };
+        let rounding = if job.pages == Pages::Huge { 2 << 20 } else { 0 };
         let memory = layout
             .footprint()
             .saturating_add(shared)
-            .saturating_add(THREAD_BYTES)
+            .saturating_add(THREAD_BYTES + sockets + rounding)
             .saturating_mul(threads);
         let nanos = |limit| if let Limit::Time(nanos) = limit { nanos } else { 0 };
         let time = nanos(schedule.warmup).saturating_add(nanos(schedule.timed));

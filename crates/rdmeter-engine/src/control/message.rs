@@ -98,6 +98,8 @@ pub enum Reply {
     Started,
     /// Its loops got somewhere since it last said so.
     Progress,
+    /// They did not, which for an end that only receives is no fault.
+    Waiting,
     Measured,
     Sent(Vec<u64>),
     Report(Box<Report>),

@@ -21,8 +21,8 @@ use crate::host::random;
 use crate::transport::Role;
 use crate::{Error, Result};
 
-/// The part of the timeout that is kept for finding out why nothing arrives. Only where messages
-/// can be lost does that show as no more than a stall.
+/// The part of the timeout that is kept for finding out why nothing arrives. Where messages can
+/// be lost, or are retried for ever, that shows as no more than a stall.
 const SURVEY_TIME: Duration = Duration::from_millis(2500);
 
 /// What is known of the path that some settings choose.
@@ -105,11 +105,13 @@ impl<'a> Rig<'a> {
         seed: u64,
         cell: &mut Cell,
     ) -> Result<Run> {
-        let outcome = self.try_run(settings, schedule, seed, cell);
-        if let (Err(error), Some(session)) = (&outcome, &self.session) {
-            let _ = session.wire.send(&Order::Failure(error.to_string()));
-        }
-        outcome
+        self.try_run(settings, schedule, seed, cell)
+            .inspect_err(|error| self.tell_server(error.to_string()))
+    }
+
+    /// So that its log has the same cause as the user is told.
+    pub(super) fn tell_server(&self, failure: String) {
+        let _ = self.session.as_ref().map(|session| session.wire.send(&Order::Failure(failure)));
     }
 
     fn try_run(
@@ -122,8 +124,8 @@ impl<'a> Rig<'a> {
         let job = self.job(settings)?;
         let uses_ports = matches!(job.fabric, Fabric::Verbs(_) | Fabric::Rsocket);
         let mut ports = cell.ports.clone();
+        let packet = job.largest_message().min(settings.mtu.map_or(u32::MAX, |mtu| mtu.get()));
         if uses_ports {
-            let packet = job.largest_message().min(settings.mtu.map_or(u32::MAX, |mtu| mtu.get()));
             let path = self.path(settings);
             if let Some((_, error)) = path.ceiling.as_ref().filter(|(ceiling, _)| packet > *ceiling)
             {
@@ -133,7 +135,7 @@ impl<'a> Rig<'a> {
                 ports = found.map(|port| Some(port.clone()));
             }
         }
-        let fails_silently = uses_ports && job.is_lossy();
+        let fails_silently = uses_ports && (job.is_lossy() || job.is_socket());
         let kept = if fails_silently { SURVEY_TIME.min(self.timeout / 4) } else { Duration::ZERO };
         let assignments = self.assign(settings, schedule, seed, &ports)?;
         let mut conductor = self.start(settings, self.timeout - kept)?;
@@ -142,7 +144,7 @@ impl<'a> Rig<'a> {
             ports = std::mem::take(&mut conductor.ports);
             cell.ran_on(ports.clone());
         }
-        let Conductor { is_prepared, is_stalled, .. } = conductor;
+        let Conductor { suspects_path, is_stalled, .. } = conductor;
         drop(conductor);
         self.is_stalled |= is_stalled;
 
@@ -160,13 +162,8 @@ impl<'a> Rig<'a> {
             )
         });
         match outcome {
-            Err(Error::Failed(symptom))
-                if uses_ports
-                    && is_prepared
-                    && (fails_silently || !is_stalled)
-                    && !self.is_cut_off() =>
-            {
-                Err(self.diagnose(settings, &ports, symptom))
+            Err(Error::Failed(symptom)) if uses_ports && suspects_path && !self.is_cut_off() => {
+                Err(self.diagnose(settings, &ports, packet, symptom))
             }
             outcome => outcome,
         }
@@ -177,6 +174,7 @@ impl<'a> Rig<'a> {
         &mut self,
         settings: &Settings,
         ports: &Ends<Option<Port>>,
+        packet: u32,
         symptom: String,
     ) -> Error {
         let sounding =
@@ -191,7 +189,7 @@ impl<'a> Rig<'a> {
                 }),
             });
         let Ok((Some(cause), ceiling)) = sounding else { return Error::Failed(symptom) };
-        let Some(ceiling) = ceiling else {
+        let Some(ceiling) = ceiling.filter(|&ceiling| packet > ceiling) else {
             return failed!("{symptom}. A test of the path found that {cause}");
         };
         let control = if self.session.is_some() && cause.starts_with("RDMA") {

@@ -15,6 +15,8 @@ use crate::{Error, Result};
 
 pub const BOTH: [Role; 2] = [Role::Local, Role::Peer];
 
+/// The step in which a worker shows life whether it gets anywhere or not.
+const MEASURING: &str = "measuring";
 /// How long one end has to explain why the other lost it.
 const CAUSE_TIME: Duration = Duration::from_millis(300);
 
@@ -25,21 +27,23 @@ pub struct Conductor<'a> {
     interrupted: &'a AtomicBool,
     /// Known once the ends are connected, even if the run then fails.
     pub ports: Ends<Option<Port>>,
-    /// Whether both ends got so far that the path between them could be at fault.
-    pub is_prepared: bool,
+    /// Whether both ends were well, and got so far that the path between them could be at fault.
+    pub suspects_path: bool,
     /// Whether it gave up for want of progress.
     pub is_stalled: bool,
     /// If so, the peer's answering is no progress until the answers arrive.
     answers_get_lost: bool,
 }
 
-/// What the ends have said while a run got nowhere.
-#[derive(Default)]
-struct Inquiry {
-    is_asked: bool,
-    /// For each end that has answered, what it knew.
-    clues: [Option<Option<String>>; 2],
-    server_answered: bool,
+/// What has been heard during one step.
+struct News {
+    /// When the run last got anywhere.
+    progress: Instant,
+    /// When each end's worker, and the server, last showed life.
+    workers: [Instant; 2],
+    server: Instant,
+    /// What each end knows of why the run gets nowhere, once they have been asked.
+    clues: Option<[Option<String>; 2]>,
 }
 
 impl<'a> Conductor<'a> {
@@ -49,13 +53,21 @@ impl<'a> Conductor<'a> {
             timeout,
             interrupted,
             ports: Ends::default(),
-            is_prepared: false,
+            suspects_path: false,
             is_stalled: false,
             answers_get_lost: false,
         }
     }
 
-    pub fn conduct(&mut self, Ends { local, mut peer }: Ends<Assignment>) -> Result<Ends<Report>> {
+    pub fn conduct(&mut self, assignments: Ends<Assignment>) -> Result<Ends<Report>> {
+        let outcome = self.steps(assignments);
+        if let [_, End::Served(session)] = &mut self.ends {
+            session.has_failed = outcome.is_err();
+        }
+        outcome
+    }
+
+    fn steps(&mut self, Ends { local, mut peer }: Ends<Assignment>) -> Result<Ends<Report>> {
         let job = Job::new(&local.settings)?;
         self.answers_get_lost = job.is_lossy() && !matches!(job.workload, Workload::Stream(_));
         self.send(Role::Local, Order::Prepare(Box::new(local)))?;
@@ -66,7 +78,7 @@ impl<'a> Conductor<'a> {
         let [peer] =
             self.gather([Role::Peer], "preparing", pick!(Reply::Prepared(address) => address))?;
 
-        self.is_prepared = true;
+        self.suspects_path = true;
         self.send(Role::Peer, Order::Connect(local))?;
         self.send(Role::Local, Order::Connect(peer))?;
         let [local, peer] = self.gather(
@@ -83,7 +95,7 @@ impl<'a> Conductor<'a> {
         if job.has_streams_side_by_side() {
             BOTH.into_iter().try_for_each(|role| self.send(role, Order::Go))?;
         }
-        self.gather(BOTH, "measuring", pick!(Reply::Measured => ()))?;
+        self.gather(BOTH, MEASURING, pick!(Reply::Measured => ()))?;
 
         BOTH.into_iter().try_for_each(|role| self.send(role, Order::Stop))?;
         let [local, peer] = self.gather(BOTH, "stopping", pick!(Reply::Sent(counts) => counts))?;
@@ -106,22 +118,16 @@ impl<'a> Conductor<'a> {
         pick: fn(Reply) -> Option<T>,
     ) -> Result<[T; N]> {
         let mut picked = roles.map(|_| None);
-        let (mut last_news, mut last_beat) = (Instant::now(), Instant::now());
-        let (heartbeat, mut inquiry) = (heartbeat(self.timeout), Inquiry::default());
+        let (heartbeat, mut last_beat) = (heartbeat(self.timeout), Instant::now());
+        let mut news =
+            News { progress: last_beat, workers: [last_beat; 2], server: last_beat, clues: None };
         loop {
             // An end that has given its reply is still heard, since it may be the one that fails.
             for (index, role) in roles.into_iter().enumerate() {
                 while let Some(reply) = self.try_receive(role)? {
-                    let is_idle = matches!(reply, Reply::Progress)
-                        && role == Role::Peer
-                        && self.answers_get_lost;
-                    if !is_idle && !matches!(reply, Reply::Alive | Reply::Clue(_)) {
-                        (last_news, inquiry) = (Instant::now(), Inquiry::default());
-                    }
+                    self.note(&mut news, role, &reply);
                     match (reply, &mut picked[index]) {
-                        (Reply::Progress, _) => {}
-                        (Reply::Alive, _) => inquiry.server_answered = inquiry.is_asked,
-                        (Reply::Clue(clue), _) => inquiry.clues[role as usize] = Some(clue),
+                        (Reply::Progress | Reply::Waiting | Reply::Alive | Reply::Clue(_), _) => {}
                         (reply, slot @ None) => {
                             *slot =
                                 Some(pick(reply).ok_or_else(|| {
@@ -135,20 +141,37 @@ impl<'a> Conductor<'a> {
                     }
                 }
             }
-            if last_news.elapsed() >= self.timeout {
-                return Err(self.give_up(step, &roles, inquiry));
+            // One end may go on sending long after the other has stopped.
+            let ticking =
+                roles.iter().filter(|_| step == MEASURING).map(|&role| news.workers[role as usize]);
+            let deadline = ticking.fold(news.progress, Instant::min) + self.timeout;
+            if Instant::now() >= deadline {
+                return Err(self.give_up(step, &roles, news));
             }
-            if last_news.elapsed() >= self.timeout / 2
-                && !std::mem::replace(&mut inquiry.is_asked, true)
-            {
+            if news.progress.elapsed() >= self.timeout / 2 && news.clues.is_none() {
+                news.clues = Some([None, None]);
                 roles.into_iter().try_for_each(|role| self.send(role, Order::Why))?;
             }
             if last_beat.elapsed() >= heartbeat {
                 last_beat = Instant::now();
                 self.keep_alive()?;
             }
-            self.await_news(&roles, (last_beat + heartbeat).min(last_news + self.timeout))?;
+            self.await_news(&roles, deadline.min(last_beat + heartbeat))?;
         }
+    }
+
+    fn note(&self, news: &mut News, role: Role, reply: &Reply) {
+        let now = Instant::now();
+        match reply {
+            Reply::Alive => return news.server = now,
+            Reply::Clue(clue) => {
+                news.clues.iter_mut().for_each(|clues| clues[role as usize] = clue.clone())
+            }
+            Reply::Waiting => {}
+            Reply::Progress if role == Role::Peer && self.answers_get_lost => {}
+            _ => (news.progress, news.clues) = (now, None),
+        }
+        news.workers[role as usize] = now;
     }
 
     /// An end's next reply, if it has come. One that reports a failure is that failure.
@@ -190,28 +213,38 @@ impl<'a> Conductor<'a> {
         Ok(await_readable(&sockets, deadline)?)
     }
 
-    fn give_up(&mut self, step: &str, roles: &[Role], mut inquiry: Inquiry) -> Error {
+    fn give_up(&mut self, step: &str, roles: &[Role], news: News) -> Error {
         self.is_stalled = true;
-        let mut clue = |&role: &Role| match (
-            inquiry.clues[role as usize].take(),
-            &mut self.ends[role as usize],
-        ) {
-            (Some(clue), _) => clue.map(|clue| blame(role, Error::Failed(clue)).to_string()),
-            (None, End::Served(session)) if !inquiry.server_answered => {
-                session.lost = true;
-                Some(format!(
-                    "the server at {} no longer answers, so it is stopped or the network is down",
-                    session.name
-                ))
-            }
-            (None, _) => {
-                let end = if role == Role::Local { "local" } else { "peer's" };
-                Some(format!(
-                    "the {end} worker does not answer, so it is stopped or stuck in the driver"
-                ))
-            }
-        };
-        let clues: String = roles.iter().filter_map(&mut clue).map(|clue| clue + "; ").collect();
+        let (is_silent, mut clues) =
+            (|heard: Instant| heard.elapsed() > self.timeout * 3 / 4, String::new());
+        for &role in roles {
+            let clue = match &mut self.ends[role as usize] {
+                _ if !is_silent(news.workers[role as usize]) => {
+                    let Some(clue) =
+                        news.clues.as_ref().and_then(|clues| clues[role as usize].clone())
+                    else {
+                        continue;
+                    };
+                    clues += &format!("{}; ", blame(role, Error::Failed(clue)));
+                    continue;
+                }
+                End::Served(session) if is_silent(news.server) => {
+                    session.lost = true;
+                    format!(
+                        "the server at {} no longer answers, so it is stopped or the network is down",
+                        session.name
+                    )
+                }
+                _ => {
+                    let end = if role == Role::Local { "local" } else { "peer's" };
+                    format!(
+                        "the {end} worker does not answer, so it is stopped or stuck in the driver"
+                    )
+                }
+            };
+            self.suspects_path = false;
+            clues += &format!("{clue}; ");
+        }
         failed!(
             "no progress for {} while {step}: {clues}check that the link is up and the peer is running, or raise --timeout",
             units::typed_time(self.timeout)

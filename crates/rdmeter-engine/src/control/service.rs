@@ -12,11 +12,11 @@ use super::process::{Worker, WorkerCommand};
 use super::run::AT_THE_PEER;
 use super::wire::{Wire, await_readable};
 use super::{Limits, ssh};
-use crate::Result;
 use crate::error::{Context, failed};
 use crate::host::cpu::LoadMeter;
 use crate::host::machine::Machine;
 use crate::transport::{Role, Route};
+use crate::{Error, Result};
 
 /// A client shows life every second of a run. Between runs it has only its own worker to end.
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
@@ -92,6 +92,8 @@ pub struct Service<'a> {
     route: Option<Route>,
     log: &'a dyn Fn(&str),
     runs: u64,
+    /// Why it was turned away, if it was.
+    refusal: Option<Error>,
     /// When it last asked for anything but to be kept.
     idle_since: Instant,
 }
@@ -111,6 +113,7 @@ impl<'a> Service<'a> {
             route,
             log,
             runs: 0,
+            refusal: None,
             idle_since: Instant::now(),
         }
     }
@@ -126,7 +129,10 @@ impl<'a> Service<'a> {
                     if cause.kind() == std::io::ErrorKind::UnexpectedEof
                         && self.running.is_none() =>
                 {
-                    return Ok(self.runs);
+                    return self
+                        .refusal
+                        .filter(|_| self.reservation.is_none())
+                        .map_or(Ok(self.runs), Err);
                 }
                 order => order.context("lost the client")?,
             };
@@ -196,7 +202,9 @@ impl<'a> Service<'a> {
                 return Ok(Some(Reply::Machine(Box::new(Machine::this()), reached_at)));
             }
             Order::Reserve if self.reservation.is_none() => {
-                self.reservation = Some(self.terms.reserve()?);
+                self.reservation = Some(
+                    self.terms.reserve().inspect_err(|busy| self.refusal = Some(busy.clone()))?,
+                );
                 self.client.longest_line = LONGEST_ORDER;
                 at_work();
                 (self.log)("connected");

@@ -42,6 +42,8 @@ pub struct Session {
     timeout: Duration,
     /// Set once the server is gone or out of step, so that no more runs are tried.
     pub lost: bool,
+    /// Whether the last run failed, which the server's being gone would explain.
+    pub has_failed: bool,
 }
 
 impl Session {
@@ -67,6 +69,7 @@ impl Session {
             route,
             timeout: access.timeout,
             lost: false,
+            has_failed: false,
         };
         let (machine, reached_at) =
             session.ask(&Order::Describe, pick!(Reply::Machine(machine, at) => (*machine, at)))?;
@@ -105,8 +108,12 @@ impl Session {
     /// Skips replies until `pick` takes one.
     pub fn await_reply<T>(&mut self, mut pick: impl FnMut(Reply) -> Option<T>) -> Result<T> {
         // Enough for the server to kill a worker that will not leave.
-        let deadline =
-            Instant::now() + self.timeout.clamp(Duration::from_secs(3), Duration::from_secs(5));
+        let patience = if self.has_failed {
+            self.timeout.min(Duration::from_secs(3))
+        } else {
+            Duration::from_secs(5)
+        };
+        let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             if let Some(picked) =
                 pick(self.wire.receive(deadline).map_err(|cause| self.lose(cause))?)

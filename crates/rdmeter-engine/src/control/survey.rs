@@ -83,8 +83,18 @@ impl<'a> Survey<'a> {
 
     /// The two ports to use, unless the route decides or there is no choice.
     pub fn find_ports(&mut self) -> Result<Option<Ends<Port>>> {
-        let pairs = self.pairs();
-        if pairs.len() < 2 || BOTH.iter().all(|&role| self.beacon(role, pairs[0]).is_settled) {
+        let mut pairs = self.pairs();
+        // Another port than the route's would be another link than the one that was meant.
+        let is_settled = |role, pair| self.beacon(role, pair).is_settled;
+        for role in BOTH {
+            if pairs.iter().any(|&pair| is_settled(role, pair)) {
+                pairs.retain(|&pair| is_settled(role, pair));
+            }
+        }
+        if pairs.is_empty()
+            || pairs == [[0, 0]]
+            || BOTH.iter().all(|&role| is_settled(role, pairs[0]))
+        {
             return Ok(None);
         }
         self.make_contact(&pairs[..1], 1)?;
@@ -94,7 +104,12 @@ impl<'a> Survey<'a> {
             }
         }
         let Some(&found) = pairs.iter().find(|&&pair| self.is_open(pair)) else {
-            let list = |role| self.beacons(role).iter().map(name).collect::<Vec<_>>().join(", ");
+            let list = |role: Role| {
+                let is_tried =
+                    |&(number, _): &(u8, _)| pairs.iter().any(|pair| pair[role as usize] == number);
+                let tried = (0..=u8::MAX).zip(self.beacons(role)).filter(is_tried);
+                tried.map(|(_, beacon)| name(beacon)).collect::<Vec<_>>().join(", ")
+            };
             return Err(failed!(
                 "RDMA packets are dropped although TCP passes. No port here ({}) reaches one at the peer ({}): {DROPPED}",
                 list(Role::Local),
@@ -102,9 +117,12 @@ impl<'a> Survey<'a> {
             ));
         };
         let [local, peer] = BOTH.map(|role| {
-            let other = &self.beacon(role.other(), found).port;
+            let (own, other) = (self.beacon(role, found), &self.beacon(role.other(), found).port);
+            if own.is_settled {
+                return own.port.clone();
+            }
             let chosen_because = format!("the route does not decide, and test packets pass between it and the other end's {}", other.device);
-            Port { chosen_because, ..self.beacon(role, found).port.clone() }
+            Port { chosen_because, ..own.port.clone() }
         });
         Ok(Some(Ends { local, peer }))
     }
@@ -141,7 +159,7 @@ impl<'a> Survey<'a> {
                     "packets between {here} and {there} take {} one way",
                     units::time(slow.as_nanos() as f64)
                 ),
-                "look for congestion or a delay on the path, since a reliable connection gives up after half a second",
+                "look for congestion or a delay on the path, since a reliable connection may give up after half a second",
             ),
             _ => Finding::ok("path", format!("packets pass both ways between {here} and {there}")),
         }];
@@ -164,10 +182,14 @@ impl<'a> Survey<'a> {
                 (mtu / RUNGS..=mtu).step_by((mtu / RUNGS) as usize),
                 patience,
             )?;
-            if let Some(passes) = ladder.ceiling(mtu) {
-                let finer =
-                    self.climb(role, pair, (passes..passes + mtu / RUNGS).step_by(4), patience)?;
-                let passes = finer.largest.max(passes);
+            let mut passes = ladder.ceiling(mtu);
+            if let Some(rung) = passes {
+                // Unless the next rung fails again, among few, it was not for its size.
+                let next = rung + mtu / RUNGS;
+                let finer = self.climb(role, pair, (rung..=next).step_by(4), patience)?;
+                passes = Some(finer.largest).filter(|&largest| largest < next);
+            }
+            if let Some(passes) = passes {
                 let lower = if passes < 256 {
                     String::new()
                 } else {

@@ -239,9 +239,8 @@ impl Supervisor {
                     let now = reins
                         .iter()
                         .fold(0u64, |sum, (controls, _)| sum.wrapping_add(controls.progress()));
-                    if std::mem::replace(&mut progress, now) != now {
-                        self.reply(Reply::Progress)?;
-                    }
+                    let is_moving = std::mem::replace(&mut progress, now) != now;
+                    self.reply(if is_moving { Reply::Progress } else { Reply::Waiting })?;
                 }
                 Ok(Event::Dismissed) => std::process::exit(0),
                 Ok(Event::Order(_)) | Err(RecvTimeoutError::Disconnected) => {
@@ -272,7 +271,7 @@ impl Supervisor {
             return Ok(());
         };
         loop {
-            match self.events.recv_timeout(Duration::from_millis(1)) {
+            match self.events.recv_timeout(Duration::from_micros(300)) {
                 Ok(Event::Order(Order::Call(calls))) => beacons.call(calls)?,
                 // A thread may still be asking for an address, so the kernel is left to clear up.
                 Ok(Event::Dismissed) => std::process::exit(0),

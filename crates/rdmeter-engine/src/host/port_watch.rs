@@ -1,6 +1,7 @@
 //! What sysfs says of a port during a run: its counters, and whether it is still there and up.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rdmeter_record::{Counters, Port};
 
@@ -12,6 +13,7 @@ const NOT_READY: [&str; 4] = ["rcvd_rnr_err", "send_rnr_err", "rnr_nak_retry_err
 
 pub struct PortWatch {
     name: String,
+    folder: PathBuf,
     /// `None` if the port never had one, as a stand-in's does not.
     state: Option<PathBuf>,
     /// Its folder as a verbs device. A driver that cannot revoke a process's queues, such as
@@ -32,7 +34,8 @@ impl PortWatch {
             verbs,
             name: format!("{}:{}", port.device, port.port),
             state,
-            counters: CounterMeter::start(folder),
+            counters: CounterMeter::start(folder.clone()),
+            folder,
         }
     }
 
@@ -60,19 +63,28 @@ impl PortWatch {
     /// Whatever may explain why a run gets nowhere.
     pub fn clue(&self) -> Option<String> {
         self.outage().or_else(|| {
-            let mut moved = self.counters()?;
+            // Only what still moves, since a healthy run or another job can have moved the rest.
+            let meter = CounterMeter::start(self.folder.clone());
+            std::thread::sleep(Duration::from_millis(150));
+            let mut moved = meter.changes()?;
             moved.retain(|name, change| *change > 0 && is_error(name));
             let listed = moved
                 .iter()
                 .map(|(name, change)| format!("{name} +{change}"))
                 .reduce(|all, next| format!("{all}, {next}"))?;
-            Some(match moved.keys().all(|name| NOT_READY.contains(&name.as_str())) {
-                true => format!(
-                    "packets arrive, but the receiver is not ready for them ({listed} on {})",
-                    self.name
-                ),
-                false => format!("error counters moved on {} ({listed})", self.name),
-            })
+            Some(
+                match moved
+                    .iter()
+                    .max_by_key(|&(_, change)| change)
+                    .is_some_and(|(name, _)| NOT_READY.contains(&name.as_str()))
+                {
+                    true => format!(
+                        "packets arrive, but the receiver is not ready for them ({listed} on {})",
+                        self.name
+                    ),
+                    false => format!("error counters moved on {} ({listed})", self.name),
+                },
+            )
         })
     }
 }

@@ -97,19 +97,14 @@ fn a_receiver_that_is_not_ready_is_told_from_lost_packets() {
     let script = format!(
         "during 'kill -STOP $(measuring | tail -1)' bw --op send --size 64 --wait event --timeout 4s {LINK}"
     );
-    let ran = run("6.12", &script)
-        .says("exit 1")
-        .says("the receiver is not ready for them (rcvd_rnr_err");
+    let ran = run("6.12", &script).says("exit 1").says("the receiver is not ready for them");
     ran.says("the peer's worker does not answer");
 }
 
 #[test]
 fn loss_on_uc_and_udp_is_counted() {
     let uc = format!("rdmeter bw {LINK} --op send --qp uc --size 64 --depth 16");
-    for command in [
-        &uc,
-        "serve env; ip rule add priority 5 ipproto tcp lookup local; rdmeter bw $LAB_LINK1_B:7002 --transport udp",
-    ] {
+    for command in [&uc, "serve env; rdmeter bw $LAB_LINK1_B:7002 --transport udp"] {
         let script = format!("{HELPERS}\n{command} --wait event --rounds 1 --count 300 --json");
         let record = turn().run_impaired("6.12", "link1:forward:loss=10%", &script).measured();
         assert!(record.cells[0].figures.lost > Some(4) && warns(&record, "lost"), "{command}");

@@ -47,7 +47,7 @@ fn settings_are_put_back_after_a_signal_and_after_a_kill() {
 
         rdmeter serve --no-auth --allow-tuning --listen $LAB_LINK3_B:7002 >/tmp/tuning 2>&1 & server=$!
         until grep -q Listening /tmp/tuning; do sleep 0.1; done
-        rdmeter lat $LAB_LINK3_B:7002 --wait event --peer-irq other --time 1h & steered
+        rdmeter lat $LAB_LINK3_B:7002 --wait event --peer-irq other --time 9m & steered
         sleep 1; kill -TERM $server; wait $server || restored; wait"
     );
     turn().run("6.12", &script).exits(0).says("put back /sys/devices/virtual/workqueue/cpumask");

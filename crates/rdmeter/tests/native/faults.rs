@@ -91,10 +91,8 @@ fn a_peer_that_is_killed_or_stopped_ends_any_test_and_the_server_goes_on() {
             (libc::SIGSTOP, "the peer's worker does not answer"),
         ] {
             let transport = kinds.clone().nth(index + index / 4).unwrap();
-            // A sender of datagrams cannot tell, until it has sent them all.
-            let time = if (transport, &test[..2]) == ("udp", "bw") { "3s" } else { "9m" };
             let arguments = format!(
-                "{test} {} --transport {transport} --wait {wait} --time {time} --timeout 1500ms",
+                "{test} {} --transport {transport} --wait {wait} --time 9m --timeout 1500ms",
                 server.address
             );
             let running = device.load(rdmeter(&arguments)).start();

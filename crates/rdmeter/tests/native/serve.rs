@@ -142,6 +142,7 @@ fn a_server_outlives_nonsense_and_turns_a_second_client_away() {
     let mut first = first.env("RDMETER_TOKEN", TOKEN).spawn().unwrap();
     eventually("the server has a worker", || children(server.child.id()).len() == 1);
     client(&server.address, TOKEN).exits(1).says("busy with another client");
+    eventually("the log has it too", || server.log().contains("busy with another client"));
     first.kill().unwrap();
     first.wait().unwrap();
     eventually("its worker ends", || children(server.child.id()).is_empty());

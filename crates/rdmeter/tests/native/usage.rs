@@ -80,3 +80,19 @@ fn workers_die_with_a_controller_that_is_killed() {
     child.wait().unwrap();
     eventually("the workers end", || !workers.iter().copied().any(is_running));
 }
+
+#[test]
+fn saving_keeps_a_files_mode_and_what_standard_output_already_holds() {
+    use std::os::unix::fs::PermissionsExt;
+    let run = |to: &str| {
+        rdmeter(&format!("lat --transport shm --wait event --rounds 1 --count 5 -o {to}"))
+    };
+    let private = tempfile::NamedTempFile::new().unwrap();
+    run(private.path().to_str().unwrap()).run().exits(0);
+    assert_eq!(private.path().metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let log = std::fs::File::options().append(true).open(&private).unwrap();
+    run("/dev/stdout").stdout(log).run().exits(0);
+    assert_eq!(std::fs::read_to_string(&private).unwrap().matches("{\"format\"").count(), 2);
+    run(&"x".repeat(300)).run().exits(1).says("name a file");
+}

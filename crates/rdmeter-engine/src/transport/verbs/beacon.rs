@@ -3,6 +3,7 @@
 //! A datagram needs no connection and is never retried, so one queue pair for each port and GID
 //! tests every pair of them at once, and each direction by itself.
 
+use std::collections::VecDeque;
 use std::ptr;
 use std::sync::{Arc, mpsc};
 
@@ -65,6 +66,8 @@ struct Mast {
     regions: [(Handle<ibv_mr>, Arc<Mapping>); 2],
     domain: Arc<Domain>,
     beacon: Beacon,
+    /// Where each is bound, its size and its label.
+    unsent: VecDeque<(ud_t, u32, u32)>,
 }
 
 /// One end's beacons.
@@ -142,7 +145,14 @@ impl Beacons {
             let mast = &mut self.masts[usize::from(call.from)];
             let to = ud_t { ah: address.ptr(), remote_qpn: call.to.number, remote_qkey: key };
             mast.addresses.push(address);
-            call.sizes.iter().try_for_each(|&size| mast.send(to, size, label(role, call.from)))?;
+            let sizes = call.sizes.into_iter().take(DEPTH as usize);
+            mast.unsent.extend(sizes.map(|size| (to, size, label(role, call.from))));
+        }
+        // One at a time, because a burst that overflows a queue would look like a limit on size.
+        for mast in &mut self.masts {
+            mast.unsent
+                .pop_front()
+                .map_or(Ok(()), |(to, size, label)| mast.send(to, size, label))?;
         }
         let mut echoes = Vec::new();
         for (to, mast) in (0..).zip(&self.masts) {
@@ -195,8 +205,15 @@ impl Mast {
             is_settled: choice.is_on_route,
             number: connection.number(),
         };
-        let mast =
-            Self { connection, addresses: Vec::new(), cq, regions, domain: domain.clone(), beacon };
+        let mast = Self {
+            connection,
+            addresses: Vec::new(),
+            unsent: VecDeque::new(),
+            cq,
+            regions,
+            domain: domain.clone(),
+            beacon,
+        };
         (0..DEPTH).try_for_each(|_| mast.receive())?;
         Ok(mast)
     }
