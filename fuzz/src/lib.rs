@@ -16,14 +16,49 @@ pub fn record(bytes: &[u8]) -> bool {
     let Ok(record) = text::decode(bytes).and_then(|text| text.parse::<Record>()) else {
         return false;
     };
-    let mut views = vec![rdmeter_report::terminal(&record), rdmeter_report::markdown(&record)];
-    views.extend(Record::diff(&record, &record, 0.05).map(|both| rdmeter_report::diff(&both)));
+    can_be_shown_and_saved(&record);
+    true
+}
+
+/// What is imported has no figure of zero, and is a record like any other.
+pub fn import(bytes: &[u8]) -> bool {
+    let mut import = rdmeter_report::Import::default();
+    if text::decode(bytes).and_then(|text| import.read(&text)).is_err() {
+        return false;
+    }
+    let record = import.finish();
+    for figures in record.cells.iter().flat_map(|cell| &cell.runs).map(|run| &run.figures) {
+        let times = figures
+            .latency_ns
+            .iter()
+            .flat_map(|times| [times.min, times.p50, times.p99, times.max, times.mean]);
+        assert!(
+            times
+                .chain([figures.ops_per_s, figures.bytes_per_s])
+                .flatten()
+                .all(|figure| figure > 0.0 && figure.is_finite())
+        );
+    }
+    can_be_shown_and_saved(&record);
+    true
+}
+
+fn can_be_shown_and_saved(record: &Record) {
+    let named = [(String::new(), record)];
+    let page = rdmeter_report::html(&named);
+    assert!(!page.contains("<script"));
+    let mut views = vec![
+        page,
+        rdmeter_report::terminal(record),
+        rdmeter_report::markdown(record),
+        rdmeter_report::csv(&named),
+    ];
+    views.extend(Record::diff(record, record, 0.05).map(|both| rdmeter_report::terminal(&both)));
     for view in views {
         assert!(!view.contains(|c: char| c.is_control() && c != '\n'), "{view:?}");
     }
     let saved = serde_json::to_string(&record).expect("a record can be saved");
     assert_eq!(saved.parse::<Record>().map(|again| again.cells.len()), Ok(record.cells.len()));
-    true
 }
 
 /// A plan makes a bounded number of cells, or is refused with a reason.

@@ -84,6 +84,11 @@ fn a_plan_takes_any_damage() {
     holds_around_its_seeds("seeds/plan", crate::plan);
 }
 
+#[test]
+fn other_tools_output_takes_any_damage() {
+    holds_around_its_seeds("seeds/import", crate::import);
+}
+
 fn for_likely_text(check: impl Fn(&str)) {
     let words = prop::collection::vec(select(WORDS.split(' ').collect::<Vec<_>>()), 1..6);
     let outcome = runner(20_000).run(&words, |words| {

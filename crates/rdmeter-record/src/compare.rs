@@ -1,5 +1,6 @@
 //! Two cells, figure by figure.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::stats::typical;
@@ -19,8 +20,11 @@ pub struct Metric {
     applies: fn(&Settings) -> bool,
 }
 
+/// A few slow samples sway it, so it is compared only where a tool gave no median.
+const MEAN: &str = "latency_ns.mean";
+
 /// Every one. The first that applies to a cell is its main figure.
-pub static METRICS: [Metric; 6] = [
+pub static METRICS: [Metric; 7] = [
     Metric {
         key: "bytes_per_s",
         name: "bandwidth",
@@ -40,6 +44,13 @@ pub static METRICS: [Metric; 6] = [
         name: "the median",
         is_cost: true,
         of: |run| run.latency_ns.as_ref()?.p50,
+        applies: |_| true,
+    },
+    Metric {
+        key: MEAN,
+        name: "the mean",
+        is_cost: true,
+        of: |run| run.latency_ns.as_ref()?.mean,
         applies: |_| true,
     },
     Metric {
@@ -66,6 +77,13 @@ pub static METRICS: [Metric; 6] = [
 ];
 
 impl Metric {
+    /// The first that a cell has, and that applies to it.
+    pub fn main(cell: &Cell) -> Option<&'static Self> {
+        METRICS
+            .iter()
+            .find(|metric| (metric.applies)(&cell.settings) && (metric.of)(&cell.figures).is_some())
+    }
+
     /// Each run's round and value, if it applies and every run has one that has a log.
     pub(crate) fn by_round(&self, cell: &Cell) -> Option<Vec<(u32, f64)>> {
         let value = |figures| (self.of)(figures).filter(|&value| value > 0.0 && value.is_finite());
@@ -107,7 +125,7 @@ pub struct Pair {
 }
 
 /// The difference between two cells in one figure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Comparison {
     /// The index of the cell that is compared with.
     pub baseline: usize,
@@ -156,6 +174,14 @@ impl Comparison {
             .iter()
             .flat_map(|pair| METRICS.iter().enumerate().map(move |metric| (pair, metric)))
         {
+            let has_median = |cell: usize| {
+                cells[cell].runs.iter().all(|run| {
+                    run.figures.latency_ns.as_ref().is_some_and(|latency| latency.p50.is_some())
+                })
+            };
+            if metric.key == MEAN && has_median(pair.baseline) && has_median(pair.candidate) {
+                continue;
+            }
             let Some((before, after)) =
                 metric.by_round(&cells[pair.baseline]).zip(metric.by_round(&cells[pair.candidate]))
             else {

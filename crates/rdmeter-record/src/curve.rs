@@ -1,5 +1,6 @@
 //! What a sweep of sizes shows: its fixed cost, its peak, its steps and where its runs disagree.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::compare::{estimate, paired};
@@ -14,7 +15,7 @@ const LEAST_STEP: f64 = 0.15;
 const LEAST_DISAGREEMENT: f64 = 0.1;
 
 /// Cells that differ only in size.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Curve {
     /// Their indices, from the smallest size up.
     pub cells: Vec<usize>,
@@ -33,7 +34,7 @@ pub struct Curve {
 }
 
 /// A jump between two sizes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// The size below it.
     pub from: u32,
@@ -46,7 +47,7 @@ pub struct Step {
 }
 
 /// A limit that coincides with a step.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Suspect {
     /// The setting that can test it: `inline`, `blueflame`, `mtu`, `signal_every`, or `buffers`, for a cache.
     pub setting: String,

@@ -37,7 +37,7 @@ impl Record {
         if both.comparisons.iter().any(|comparison| comparison.ci.is_none()) {
             warnings.push(Warning::new(
                 "too-few-rounds",
-                format!("A verdict needs {FEWEST_ROUNDS} runs of a cell on each side."),
+                format!("A single run, or a few, cannot support a verdict: that needs {FEWEST_ROUNDS} runs of a cell on each side. Outputs of another tool that are saved to one file count as runs."),
             ));
         }
         for pair in &pairs {
@@ -73,7 +73,19 @@ impl Record {
                     .map(|message| Warning::new("failed", message)),
             );
             // A figure from an emulator or a stand-in must stay labelled.
-            let labels = ["emulated", "software-device", "shared-memory", "verifying"];
+            let labels = [
+                "emulated",
+                "software-device",
+                "shared-memory",
+                "verifying",
+                "from-perftest",
+                "from-qperf",
+                "from-netperf",
+                "two-sides",
+                "size-unknown",
+                "unfinished",
+                "left-out",
+            ];
             warnings.extend(
                 record
                     .warnings
@@ -96,11 +108,12 @@ fn matches(before: &Record, after: &Record) -> Vec<Pair> {
     let varied = [before.varying(), after.varying()].concat();
     let told: Vec<&Setting> =
         varied.iter().copied().filter(|setting| !CHOSEN.contains(&setting.key)).collect();
-    let mut pairs: Vec<Pair> = Vec::new();
+    let (mut pairs, by_host) = (Vec::<Pair>::new(), before.varies_hosts() && after.varies_hosts());
     for settings in [varied, told] {
         let key = |cell: &Cell| {
             (
                 cell.settings.test,
+                by_host.then(|| (cell.local.clone(), cell.peer.clone())),
                 settings.iter().map(|setting| setting.show(&cell.settings)).collect::<Vec<_>>(),
             )
         };

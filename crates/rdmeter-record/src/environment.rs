@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::Value;
@@ -12,7 +13,7 @@ use crate::values::Value;
 const MOST_COMBINATIONS: usize = 100_000;
 
 /// One value of each variable.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Environment(pub BTreeMap<String, String>);
 
 impl Display for Environment {

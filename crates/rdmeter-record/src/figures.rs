@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::stats::typical;
@@ -13,7 +14,7 @@ const SHORTEST_HOST_WINDOW_NS: u64 = 100_000_000;
 const SHORTEST_SPLIT_NS: f64 = 40e6;
 
 /// One of something for each end.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ends<T> {
     /// The end where the command ran.
     pub local: T,
@@ -37,7 +38,7 @@ impl<T> Ends<T> {
 pub type Counters = BTreeMap<String, u64>;
 
 /// What one end's CPUs did. Percentages are of one core.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cpu {
     /// The worker's CPU time over the timed window.
     pub process_pct: Option<f64>,
@@ -110,7 +111,7 @@ impl Cpu {
 }
 
 /// Operations delivered in each interval of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Series {
     /// The length of an interval. The last one is cut short by the end of the run.
     pub interval_ns: u64,
@@ -119,7 +120,7 @@ pub struct Series {
 }
 
 /// What a run measured, or a cell over its runs. What was not measured is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {
     /// How long operations took.
     pub latency_ns: Option<Latency>,
@@ -182,7 +183,11 @@ impl Figures {
             }
         });
         Self {
-            latency_ns: latency(|run| &run.histogram),
+            latency_ns: latency(|run| &run.histogram).or_else(|| {
+                Latency::over(
+                    &all.iter().filter_map(|run| run.latency_ns.as_ref()).collect::<Vec<_>>(),
+                )
+            }),
             marked_latency_ns: latency(|run| &run.marked_histogram),
             lag_ns: latency(|run| &run.lag_histogram),
             held_back: sum_of(&all, |run| run.held_back),

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A tail percentile is given only with this many samples beyond it.
 const SAMPLES_BEYOND: u64 = 10;
 
 /// Every sample of a run, in the buckets of an HDR histogram with three significant digits.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Histogram {
     /// The smallest sample, exactly.
     pub min_ns: u64,
@@ -21,10 +22,10 @@ pub struct Histogram {
 }
 
 /// How long operations took, in nanoseconds. Never halved.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[allow(missing_docs)]
 pub struct Latency {
-    pub count: u64,
+    pub count: Option<u64>,
     pub min: Option<f64>,
     pub p50: Option<f64>,
     pub p90: Option<f64>,
@@ -32,6 +33,26 @@ pub struct Latency {
     pub p999: Option<f64>,
     pub max: Option<f64>,
     pub mean: Option<f64>,
+}
+
+impl Latency {
+    /// Over runs that kept no samples. The extremes are exact, and the rest is typical of the runs.
+    pub(crate) fn over(runs: &[&Self]) -> Option<Self> {
+        let all = |of: fn(&Self) -> Option<f64>| {
+            runs.iter().map(|run| of(run)).collect::<Option<Vec<f64>>>()
+        };
+        let typical = |of| crate::stats::typical(all(of)?);
+        runs.first().map(|_| Self {
+            count: runs.iter().try_fold(0u64, |total, run| Some(total.saturating_add(run.count?))),
+            min: all(|run| run.min).and_then(|all| all.into_iter().reduce(f64::min)),
+            p50: typical(|run| run.p50),
+            p90: typical(|run| run.p90),
+            p99: typical(|run| run.p99),
+            p999: typical(|run| run.p999),
+            max: all(|run| run.max).and_then(|all| all.into_iter().reduce(f64::max)),
+            mean: typical(|run| run.mean),
+        })
+    }
 }
 
 impl Histogram {
@@ -61,12 +82,9 @@ impl Histogram {
     /// Its figures, or `None` if it has no samples.
     pub fn latency(&self) -> Option<Latency> {
         let count = self.count();
-        let tail = |one_in: u64| {
-            let beyond = count / one_in;
-            (beyond >= SAMPLES_BEYOND).then(|| self.ranked(count - beyond))
-        };
+        let tail = |one_in| self.tail(one_in);
         (count > 0).then(|| Latency {
-            count,
+            count: Some(count),
             min: Some(self.min_ns as f64),
             p50: Some(self.ranked(count.div_ceil(2))),
             p90: tail(10),
@@ -75,6 +93,13 @@ impl Histogram {
             max: Some(self.max_ns as f64),
             mean: Some(self.sum_ns as f64 / count as f64),
         })
+    }
+
+    /// The time that one sample in `one_in` exceeds, if enough do.
+    pub fn tail(&self, one_in: u64) -> Option<f64> {
+        let count = self.count();
+        let beyond = count.checked_div(one_in)?;
+        (beyond >= SAMPLES_BEYOND).then(|| self.ranked(count - beyond))
     }
 
     /// The sample of this rank, counted from 1.

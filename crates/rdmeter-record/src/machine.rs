@@ -1,9 +1,10 @@
 //! What produced a record: machines and their ports.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What lies between the kernel and the processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Virtualisation {
     /// Nothing.
@@ -15,7 +16,7 @@ pub enum Virtualisation {
 }
 
 /// The clock that timed operations.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Clock {
     /// `tsc`, `cntvct` or `monotonic`.
     pub source: String,
@@ -26,7 +27,7 @@ pub struct Clock {
 }
 
 /// A machine. What could not be found out is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     /// Its host name.
     pub name: String,
@@ -57,8 +58,13 @@ pub struct Host {
     pub idle_host_pct: Option<f64>,
 }
 
+impl Host {
+    /// The name of a machine that an imported result does not name.
+    pub const UNKNOWN: &str = "unknown";
+}
+
 /// How one end's posts stood with mlx5's BlueFlame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BlueFlame {
     /// Whether the provider's switch was on.
     pub on: bool,
@@ -67,7 +73,7 @@ pub struct BlueFlame {
 }
 
 /// An RDMA port, as a cell used it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Port {
     /// The device's name.
     pub device: String,

@@ -1,5 +1,6 @@
 //! Where a run's threads and the kernel's work for them really ran.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::figures::add_counters;
@@ -11,7 +12,7 @@ const STEERED_INTERRUPTS: f64 = 0.8;
 const STEERED_SOFTIRQS: f64 = 0.25;
 
 /// Where one end ran, warm-up included. Each map has a count for each CPU, or node, by its number.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Placement {
     /// The CPUs on which measuring threads ended.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::grid::Grid;
@@ -16,7 +17,7 @@ pub(crate) const MAX_CELLS: usize = 10_000;
 const SET_UP_S: f64 = 0.02;
 
 /// When a stretch of a run ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Limit {
     /// After this many nanoseconds.
     #[serde(rename = "time_ns")]
@@ -37,7 +38,7 @@ impl Limit {
 }
 
 /// The two stretches of every run. Both ends follow it, each on the operations that it sees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Schedule {
     /// Run first, and left out of the figures.
     pub warmup: Limit,

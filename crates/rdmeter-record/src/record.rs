@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::{Connect, DeviceName, Mtu, QpType, Transport};
@@ -15,7 +16,7 @@ const FORMAT: &str = "rdmeter";
 const VERSION: u32 = 1;
 
 /// An experiment's results. Every view is drawn from this alone.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     /// Always `rdmeter`.
     pub format: String,
@@ -53,7 +54,7 @@ pub struct Record {
 }
 
 /// One value of every setting, and what was measured with it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cell {
     /// The machine where the command ran.
     pub local: String,
@@ -77,7 +78,7 @@ pub struct Cell {
 }
 
 /// One measurement of one cell.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     /// Its round, from 0.
     pub round: u32,
@@ -146,6 +147,11 @@ impl FromStr for Record {
 }
 
 impl Record {
+    /// The JSON Schema of what this release writes.
+    pub fn schema() -> serde_json::Value {
+        schemars::schema_for!(Self).into()
+    }
+
     /// A record of `plan` with no runs yet.
     pub fn new(plan: &Plan) -> Self {
         let cell = |settings: &Settings| Cell { settings: settings.clone(), ..Cell::default() };
@@ -187,7 +193,13 @@ impl Record {
     /// difference, and neither is a choice that only some cells got far enough to make.
     pub fn varying(&self) -> Vec<&'static Setting> {
         let varies = |setting: &&Setting| {
-            let shown = self.cells.iter().filter_map(|cell| setting.show(&cell.settings));
+            // An imported result may not say its size, and must not seem to have another's.
+            let unknown =
+                |cell: &Cell| (setting.key == "size" && !cell.runs.is_empty()).then(String::new);
+            let shown = self
+                .cells
+                .iter()
+                .filter_map(|cell| setting.show(&cell.settings).or_else(|| unknown(cell)));
             let values: Vec<String> = shown.filter(|value| value != "auto").collect();
             // A cell that never opened its device has the name without the port.
             let is_device = setting.key.ends_with("device");
@@ -199,6 +211,18 @@ impl Record {
                 && !self.only_follows(setting.key)
         };
         crate::SETTINGS.iter().filter(varies).collect()
+    }
+
+    /// Whether it is two records side by side, from [`Record::diff`].
+    pub fn is_diff(&self) -> bool {
+        self.comparisons.first().is_some_and(|comparison| comparison.setting.is_none())
+    }
+
+    /// Whether its cells ran between different machines, as those of a mesh do.
+    pub fn varies_hosts(&self) -> bool {
+        self.cells
+            .windows(2)
+            .any(|cells| (&cells[0].local, &cells[0].peer) != (&cells[1].local, &cells[1].peer))
     }
 
     /// Whether in every cell this setting has the value of the one that it follows by default.

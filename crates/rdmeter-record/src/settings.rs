@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::*;
 use crate::{Arrivals, Environment, Moderation, Time};
 
 /// The kind of measurement.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Test {
     /// One operation at a time.
@@ -97,7 +98,7 @@ impl Lists {
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $key:ident: $value:ty, $value_name:literal, [$($test:ident),+];)+) => {
         /// One value of every setting: a cell. A setting that does not apply is `None`.
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         pub struct Settings {
             /// The kind of measurement.
             pub test: Test,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Arrivals, Cell, Count, Goal, Settings};
@@ -13,7 +14,7 @@ const LOWEST_GUESS: u32 = 100;
 const CLOSE_ENOUGH: f64 = 1.1;
 
 /// Which cells met a goal, rate by rate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Slo {
     /// The goal, as it was typed.
     pub goal: String,
@@ -26,7 +27,7 @@ pub struct Slo {
 }
 
 /// The cells of one rate.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SloRate {
     /// Requests per second.
     pub rate: u32,

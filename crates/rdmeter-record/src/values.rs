@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Percent, units};
@@ -34,8 +35,18 @@ pub(crate) fn unknown(text: &str, choices: &[&str]) -> String {
 
 /// Records a value as the text that would be typed for it.
 macro_rules! recorded_as_text {
-    ($name:ty) => {
+    ($name:ty $(, $($choice:literal),+)?) => {
         impl Value for $name {}
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string" $(, "enum": [$($choice),+])?})
+            }
+        }
 
         impl Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -78,7 +89,7 @@ macro_rules! choices {
             }
         }
 
-        recorded_as_text!($name);
+        recorded_as_text!($name, $($text),+);
     };
 }
 
@@ -279,8 +290,9 @@ recorded_as_text!(CpuSet);
 macro_rules! recorded_as_number {
     ($(#[$doc:meta])* $name:ident $(<$(const $bound:ident),+>)?, $parse:path, $show:path) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "u64")]
+        #[schemars(inline)]
         pub struct $name $(<$(const $bound: u32),+>)? (pub(crate) u32);
 
         impl $(<$(const $bound: u32),+>)? $name $(<$($bound),+>)? {
@@ -389,7 +401,8 @@ impl Value for Mtu {
 }
 
 /// `on` or `off`, recorded as a boolean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Flag(pub bool);
 
 impl Value for Flag {}

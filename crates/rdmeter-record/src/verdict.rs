@@ -2,6 +2,7 @@
 //!
 //! The method is Yuen's (Biometrika 61, 1974), which for one sample is Tukey and McLaughlin's.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -14,7 +15,7 @@ const POWER: f64 = 0.8;
 const MOST_ROUNDS: f64 = 1e6;
 
 /// What an interval says of a ratio.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// It is above 1, and not wholly within the margin.

@@ -1,12 +1,13 @@
 //! An event's extra time, split into the wake-up itself and what placement adds to it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::compare::{METRICS, estimate, paired};
 use crate::{Cell, Settings, Wait};
 
 /// One part of the gap between the medians of `event` and `poll`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WakeUp {
     /// The index of the cell that polls.
     pub poll: usize,

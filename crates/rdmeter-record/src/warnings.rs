@@ -1,5 +1,6 @@
 //! What a reader should know before trusting a record's figures.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cell, Count, Cpu, Record, Test, Transport, Virtualisation, Wait, units};
@@ -13,7 +14,7 @@ const STALL_NS: f64 = 100e6;
 const NOTABLE_LAG_NS: f64 = 1000.0;
 
 /// A caution. Scripts go by the code, people by the message.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
     /// A fixed name, such as `hardly-slept`.
     pub code: String,

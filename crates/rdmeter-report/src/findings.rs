@@ -52,7 +52,11 @@ pub fn subject(record: &Record, varying: &[&Setting], comparison: &Comparison) -
 
 /// A value of the comparison's metric.
 pub fn amount(comparison: &Comparison, value: f64) -> String {
-    match comparison.metric.as_str() {
+    amount_of(&comparison.metric, value)
+}
+
+pub fn amount_of(metric: &str, value: f64) -> String {
+    match metric {
         "bytes_per_s" => format!("{} Gbit/s", units::significant(value * 8e-9)),
         "ops_per_s" => format!("{}/s", units::quantity(value)),
         _ => units::time(value),

@@ -1,13 +1,28 @@
-//! Views of a record. They read nothing else, so they work anywhere and without RDMA.
+//! Views of a record, and other tools' output as one. They work anywhere and without RDMA.
 
 mod checkup;
+mod colour;
 mod columns;
+mod complaints;
+mod csv;
 mod curves;
+mod document;
 mod findings;
+mod html;
+mod import;
+mod markdown;
 mod prose;
+mod sheet;
+mod summary;
 mod terminal;
 mod verdict_table;
 
 pub use checkup::checkup;
-pub use terminal::{diff, dry_run, misses, printable, problems, regressions, terminal};
-pub use verdict_table::markdown;
+pub use colour::coloured;
+pub use columns::legend;
+pub use complaints::{misses, problems, regressions};
+pub use csv::csv;
+pub use html::html;
+pub use import::{Import, LARGEST_IMPORT};
+pub use markdown::markdown;
+pub use terminal::{dry_run, printable, terminal};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdmeter_record::{
-    Cell, Counters, Limit, Measure, Port, QpType, Record, Setting, Test, Transport, units,
+    Cell, Counters, Host, Limit, Measure, Port, QpType, Record, Setting, Test, Transport, units,
 };
 
 use crate::columns::coarse_percent;
@@ -36,7 +36,9 @@ pub fn title(record: &Record, cells: &[&Cell]) -> Option<String> {
     let over = shared("transport").map(|transport| format!("over {transport}"));
     let what: Vec<String> = [size, shared("op"), on, over].into_iter().flatten().collect();
     let place = match first.local == first.peer {
-        _ if first.local.is_empty() => String::new(),
+        _ if ["", Host::UNKNOWN].contains(&first.local.as_str()) || record.varies_hosts() => {
+            String::new()
+        }
         true => format!("both ends on {}", first.local),
         false => format!("from {} to {}", first.local, first.peer),
     };
@@ -57,7 +59,11 @@ pub fn title(record: &Record, cells: &[&Cell]) -> Option<String> {
     });
     let parts: Vec<String> =
         [what.join(" "), place].into_iter().chain(others).filter(|part| !part.is_empty()).collect();
-    Some(format!("{}: {}", first.settings.test, parts.join(", ")))
+    let tests = [Test::Lat, Test::Bw, Test::Rpc]
+        .into_iter()
+        .filter(|&test| cells.iter().any(|cell| cell.settings.test == test));
+    let tests = tests.map(|test| test.to_string()).collect::<Vec<_>>().join(" and ");
+    Some(if parts.is_empty() { tests } else { format!("{tests}: {}", parts.join(", ")) })
 }
 
 /// A line for each port that was used.
@@ -76,7 +82,7 @@ pub fn ports(record: &Record, cells: &[&Cell]) -> Vec<String> {
         format!("{device}:{port}, {protocol}, {address}{mtu}{inline}; {chosen_because}")
     };
     let mut lines = Vec::new();
-    for cell in cells {
+    for cell in if record.varies_hosts() { &[] } else { cells } {
         let described = cell.ports.map(|port| port.as_ref().map(describe));
         let found = match (described.local, described.peer) {
             (Some(local), Some(peer)) if local == peer && cell.local == cell.peer => {
@@ -112,11 +118,9 @@ pub fn timed(cell: &Cell) -> &'static str {
     match (settings.test, settings.measure) {
         (Test::Bw, _) => "Counted: payload that was delivered, in both directions if both stream.",
         (Test::Rpc, _) if settings.rate.is_some() => {
-            "Timed: from when a request was due until its response. The last two columns are the server's."
+            "Timed: from when a request was due until its response."
         }
-        (Test::Rpc, _) => {
-            "Timed: from a request's post until its response. The last two columns are the server's."
-        }
+        (Test::Rpc, _) => "Timed: from a request's post until its response.",
         (_, Some(Measure::PingPong)) => {
             "Timed: pingpong, there and back, whole. perftest would print half of it."
         }

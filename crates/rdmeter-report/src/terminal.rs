@@ -1,80 +1,38 @@
-//! A record as text for a terminal.
+//! A record as text for a terminal, of at most a hundred columns.
 
-use comfy_table::{CellAlignment, Table, presets};
-use rdmeter_record::{Cell, Comparison, Goal, Record, Setting, Verdict};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use rdmeter_record::{Cell, Record};
 
-use crate::columns::{self, Column};
-use crate::{curves, findings, prose, verdict_table};
+use crate::document::Document;
+use crate::sheet::Sheet;
+use crate::{complaints, curves, prose};
 
 const WIDTH: usize = 100;
-const MOST_PARAGRAPHS: usize = 6;
-const SUBJECT_WIDTH: usize = 20;
+const GAP: usize = 2;
 
 /// Text from a peer or a file, with nothing left in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    let turns_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| c.is_control() || turns_text(c), "\u{fffd}")
 }
 
 /// A paragraph of printable text, folded to the width of the tables.
-fn wrap(text: &str) -> String {
-    fold(text, "", "  ")
-}
-
 pub fn fold(text: &str, first_indent: &str, indent: &str) -> String {
-    let options = textwrap::Options::new(WIDTH)
-        .initial_indent(first_indent)
-        .subsequent_indent(indent)
-        .break_words(false);
+    let options =
+        textwrap::Options::new(WIDTH).initial_indent(first_indent).subsequent_indent(indent);
     textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }
 
 /// The tables, then what was skipped or failed, the warnings, and the findings.
 pub fn terminal(record: &Record) -> String {
-    let mut cells: Vec<&Cell> = record.cells.iter().filter(|cell| !cell.runs.is_empty()).collect();
-    if record.slo.is_some() {
-        // A search tries its rates out of order.
-        cells.sort_by_key(|cell| cell.settings.rate);
-    }
-    let (mut blocks, varying) = (Vec::new(), record.varying());
-    if let Some(title) = prose::title(record, &cells) {
-        let lines = [
-            vec![title],
-            prose::ports(record, &cells),
-            prose::schedule(record).into_iter().collect(),
-        ];
-        blocks.push(paragraphs(lines.concat()));
-
-        let mut kinds = Vec::new();
-        for kind in cells.iter().map(|cell| prose::timed(cell)) {
-            if !kinds.contains(&kind) {
-                kinds.push(kind);
-            }
-        }
-        for kind in kinds {
-            let alike: Vec<&Cell> =
-                cells.iter().copied().filter(|cell| prose::timed(cell) == kind).collect();
-            let settings: Vec<_> =
-                varying.iter().copied().filter(|setting| setting.key != "measure").collect();
-            blocks.extend([
-                wrap(kind),
-                table(&alike, &settings, columns::results(alike[0].settings.test)),
-            ]);
-        }
-        blocks.extend([wrap(&prose::cpu(record)), table(&cells, &varying, columns::CPU)]);
-        blocks.push(paragraphs(prose::counters(&cells)));
-    }
-    blocks.push(paragraphs(problems(record)));
-    blocks.push(notes(record));
-    let is_notable = |pair: &[Comparison], found: &Comparison| {
-        found == &pair[0]
-            || found.metric.starts_with("cpu.local")
-            || matches!(found.verdict, Verdict::Higher | Verdict::Lower)
-    };
-    blocks.extend(verdicts(record, &varying, is_notable));
+    let document = Document::of(record);
+    let mut blocks = vec![paragraphs(document.title.iter().chain(&document.about))];
     blocks.extend(
-        [findings::wake_ups(record, &varying), prose::slo(record, &varying)].map(paragraphs),
+        document.tables.iter().flat_map(|(what, sheet)| [paragraphs([what]), table(sheet)]),
     );
-    blocks.push(paragraphs(curves::explain(record, &varying)));
+    blocks.extend([paragraphs(&document.counters), paragraphs(&document.problems), notes(record)]);
+    blocks.extend(document.verdicts.as_ref().map(table));
+    blocks.push(paragraphs(&document.findings));
     page(blocks)
 }
 
@@ -83,51 +41,36 @@ fn page(mut blocks: Vec<String>) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-/// A command to copy gets a line of its own, which is never folded.
-fn paragraphs(lines: Vec<String>) -> String {
-    let fold = |line: &String| match line.split_once(curves::BEFORE_COMMAND) {
-        Some((text, command)) => format!(
-            "{}\n    {}",
-            wrap(&format!("{text}{}", curves::BEFORE_COMMAND.trim_end())),
-            printable(command)
-        ),
-        None => wrap(line),
+fn paragraphs(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let paragraph = |text: &str| match text.split_once(curves::BEFORE_COMMAND) {
+        Some((text, rest)) => {
+            fold(&format!("{text}{}", curves::BEFORE_COMMAND.trim_end()), "", "  ")
+                + "\n"
+                + &command(rest)
+        }
+        None => fold(text, "", "  "),
     };
-    lines.iter().map(fold).collect::<Vec<_>>().join("\n")
+    lines.into_iter().map(|line| paragraph(line.as_ref())).collect::<Vec<_>>().join("\n")
+}
+
+/// On lines of its own, and folded only before a flag and so that a shell still takes it.
+fn command(text: &str) -> String {
+    let mut lines = vec![String::from("   ")];
+    for part in printable(text).replace(" --", "\n--").lines() {
+        let line = lines.last_mut().expect("there is one");
+        match line.len() > 3
+            && line.chars().count() + part.chars().count() > WIDTH - 3
+            && !line.contains('\'')
+        {
+            true => lines.push(format!("      {part}")),
+            false => *line += &format!(" {part}"),
+        }
+    }
+    lines.join(" \\\n")
 }
 
 fn notes(record: &Record) -> String {
-    paragraphs(record.warnings.iter().map(|warning| format!("Note: {}", warning.message)).collect())
-}
-
-/// Sentences for a few pairs of cells, and for more a table of the figures that are `wanted`.
-fn verdicts(
-    record: &Record,
-    varying: &[&Setting],
-    wanted: impl Fn(&[Comparison], &Comparison) -> bool,
-) -> Vec<String> {
-    let pairs = findings::by_pair(record);
-    if pairs.len() <= MOST_PARAGRAPHS {
-        return vec![paragraphs(
-            pairs.iter().map(|pair| findings::paragraph(record, varying, pair)).collect(),
-        )];
-    }
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(verdict_table::HEADINGS);
-    for row in verdict_table::rows(record, varying, wanted) {
-        let mut row = row.map(|text| printable(&text));
-        row[0] = textwrap::fill(&row[0], SUBJECT_WIDTH);
-        table.add_row(row);
-    }
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    vec![table.trim_fmt(), paragraphs(verdict_table::hardest(record).into_iter().collect())]
-}
-
-/// What differed between two records, and then the verdicts.
-pub fn diff(both: &Record) -> String {
-    page([vec![notes(both)], verdicts(both, &both.varying(), |_, _| true)].concat())
+    paragraphs(record.warnings.iter().map(|warning| format!("Note: {}", warning.message)))
 }
 
 /// The cells of a record that has no runs yet, and how long its plan should take.
@@ -141,92 +84,90 @@ pub fn dry_run(record: &Record, duration: Option<std::time::Duration>) -> String
     let plural =
         |count: u64, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
     let sum = format!("{} in {}. {time}", plural(cells.len() as u64, "cell"), plural(runs, "run"));
-    let heading =
-        [prose::title(record, &cells), prose::schedule(record)].into_iter().flatten().collect();
-    let listed =
-        if cells.len() > 1 { table(&cells, &record.varying(), &[]) } else { String::new() };
-    page(vec![paragraphs(heading), listed, paragraphs(problems(record)), notes(record), wrap(&sum)])
-}
-
-/// One line for each figure whose whole interval is worse than the margin.
-pub fn regressions(both: &Record, margin: f64) -> Vec<String> {
-    let varying = both.varying();
-    let line = |found: &Comparison| {
-        let shared = findings::bracketed(&findings::subject(both, &varying, found).1);
-        format!(
-            "A regression: {shared}{} changed by {}",
-            findings::name(found),
-            findings::relative(found.ratio)
-        )
+    let heading = [prose::title(record, &cells), prose::schedule(record)].into_iter().flatten();
+    let listed = if cells.len() > 1 {
+        table(&Sheet::of(record, &cells, &record.varying(), &[]))
+    } else {
+        String::new()
     };
-    both.comparisons.iter().filter(|found| found.is_regression(margin)).map(line).collect()
+    page(vec![
+        paragraphs(heading),
+        listed,
+        paragraphs(complaints::problems(record)),
+        notes(record),
+        paragraphs([sum]),
+    ])
 }
 
-/// One line for each different error, with the cells that it befell.
-pub fn problems(record: &Record) -> Vec<String> {
-    let varying = record.varying();
-    let mut found: Vec<((bool, &String), Vec<String>)> = Vec::new();
-    for cell in &record.cells {
-        let Some(problem) = cell.error.as_ref().map(|error| (cell.skipped, error)) else {
-            continue;
-        };
-        match found.iter_mut().find(|(known, _)| *known == problem) {
-            Some((_, labels)) => labels.push(cell.label(&varying, |_| true)),
-            None => found.push((problem, vec![cell.label(&varying, |_| true)])),
+/// A sheet that is too wide is set in parts, one below the other. Each repeats the labels, or
+/// numbers its rows if those take half the width.
+pub fn table(sheet: &Sheet) -> String {
+    let width = |column: usize| {
+        let texts =
+            sheet.rows.iter().map(|row| row[column].as_str()).chain(sheet.headings[column].lines());
+        texts.map(|text| text.chars().count()).max().unwrap_or(0) + GAP
+    };
+    let widths: Vec<usize> = (0..sheet.headings.len()).map(width).collect();
+    let is_too_wide = widths.iter().sum::<usize>() > WIDTH + GAP;
+    let has_many_labels = sheet.has_figures() || sheet.labels > 7;
+    if !is_too_wide || !has_many_labels {
+        return draw(sheet, &Vec::from_iter(0..widths.len()), false);
+    }
+    let labels_width: usize = widths[..sheet.labels].iter().sum();
+    let is_numbered = labels_width > WIDTH / 2;
+    let (repeated, room) = if is_numbered {
+        (0, WIDTH - sheet.rows.len().to_string().len().max(3))
+    } else {
+        (sheet.labels, WIDTH + GAP - labels_width)
+    };
+    let mut parts: Vec<(Vec<usize>, usize)> = Vec::new();
+    for (column, &width) in widths.iter().enumerate().skip(repeated) {
+        // The far end's columns stay together, and apart from the settings.
+        let starts_anew = column == sheet.labels
+            || ["peer\n", "server\n"]
+                .iter()
+                .any(|start| column > sheet.labels && sheet.headings[column].starts_with(start));
+        match parts.last_mut().filter(|(_, used)| {
+            used + if starts_anew { widths[column..].iter().sum() } else { width } <= room
+        }) {
+            Some((columns, used)) => {
+                columns.push(column);
+                *used += width;
+            }
+            None => parts.push(((0..repeated).chain([column]).collect(), width)),
         }
     }
-    let line = |((skipped, error), labels): ((bool, &String), Vec<String>)| {
-        let which = match labels.len() {
-            all if all == record.cells.len() => String::new(),
-            ..=3 => format!(" [{}]", labels.join("; ")),
-            many => format!(" [{} and {} more]", labels[0], many - 1),
-        };
-        format!("{}{which}: {error}", if skipped { "Skipped" } else { "Failed" })
-    };
-    found.into_iter().map(line).collect()
-}
-
-/// One line for each cell that misses a goal. A cell that never ran, being skipped, misses none.
-pub fn misses(record: &Record, goals: &[Goal]) -> Vec<String> {
-    let varying = record.varying();
-    let cells = record.cells.iter().filter(|cell| !cell.skipped || !cell.runs.is_empty());
-    let pairs = cells.flat_map(|cell| goals.iter().map(move |goal| (cell, goal)));
-    let line = |(cell, goal): (&Cell, &Goal)| {
-        let label = Some(cell.label(&varying, |_| true))
-            .filter(|label| !label.is_empty())
-            .map(|label| format!(" [{label}]"));
-        let figure = goal.show(&cell.figures).unwrap_or("not measured".into());
-        format!("Missed {goal}{}: it was {figure}", label.unwrap_or_default())
-    };
-    pairs.filter(|(cell, goal)| !goal.is_met(&cell.figures)).map(line).collect()
-}
-
-/// A row for each cell. A column with nothing in it is left out.
-fn table(cells: &[&Cell], settings: &[&Setting], figures: &[Column]) -> String {
-    let column = |heading: String, alignment, show: &dyn Fn(&Cell) -> Option<String>| {
-        let values: Vec<_> = cells.iter().map(|cell| show(cell)).collect();
-        values.iter().any(Option::is_some).then_some((heading, alignment, values))
-    };
-    let two_lines = |flag: String| {
-        flag.split_once('-').map_or(format!("\n{flag}"), |(first, rest)| format!("{first}\n{rest}"))
-    };
-    let settings = settings.iter().filter_map(|setting| {
-        column(two_lines(setting.flag()), CellAlignment::Left, &|cell| setting.show(&cell.settings))
-    });
-    let figures = figures
+    parts
         .iter()
-        .filter_map(|figure| column(figure.heading.into(), CellAlignment::Right, &figure.show));
-    let columns: Vec<_> = settings.chain(figures).collect();
+        .map(|(columns, _)| draw(sheet, columns, is_numbered))
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
 
+fn draw(sheet: &Sheet, columns: &[usize], is_numbered: bool) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(columns.iter().map(|(heading, ..)| heading));
-    for row in 0..cells.len() {
-        table.add_row(
-            columns.iter().map(|(.., values)| values[row].as_deref().map_or("-".into(), printable)),
-        );
+    table
+        .load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width((WIDTH + GAP) as u16);
+    let has_two_lines = columns.iter().any(|&column| sheet.headings[column].trim().contains('\n'));
+    let headings = columns.iter().map(|&column| sheet.headings[column].as_str());
+    let headings = is_numbered.then_some("\nrow").into_iter().chain(headings);
+    table.set_header(headings.map(|heading| if has_two_lines { heading } else { heading.trim() }));
+    for (number, row) in (1u64..).zip(&sheet.rows) {
+        let texts = columns.iter().map(|&column| printable(&row[column]));
+        table.add_row(is_numbered.then(|| number.to_string()).into_iter().chain(texts));
     }
-    for (column, (_, alignment, _)) in table.column_iter_mut().zip(&columns) {
-        column.set_padding((0, 2)).set_cell_alignment(*alignment);
+    let are_figures = is_numbered
+        .then_some(false)
+        .into_iter()
+        .chain(columns.iter().map(|&column| column >= sheet.labels));
+    for (column, is_figure) in table.column_iter_mut().zip(are_figures) {
+        column.set_padding((0, GAP as u16)).set_cell_alignment(if is_figure {
+            CellAlignment::Right
+        } else {
+            CellAlignment::Left
+        });
     }
     table.trim_fmt()
 }

@@ -1,19 +1,18 @@
-//! Verdicts as a table, for a terminal or in Markdown.
+//! Verdicts as a table.
 
 use rdmeter_record::{Comparison, Record, Setting};
 
 use crate::findings::*;
-use crate::printable;
+use crate::sheet::Sheet;
 
-pub const HEADINGS: [&str; 7] =
-    ["", "figure", "before", "after", "change", "95% interval", "verdict"];
+const HEADINGS: [&str; 7] = ["", "figure", "before", "after", "change", "95% interval", "verdict"];
 
 /// A row for each comparison. Only a pair's first names it.
-pub fn rows(
+pub fn sheet(
     record: &Record,
     varying: &[&Setting],
     wanted: impl Fn(&[Comparison], &Comparison) -> bool,
-) -> Vec<[String; 7]> {
+) -> Sheet {
     let mut rows = Vec::new();
     for pair in by_pair(record) {
         let (change, shared) = subject(record, varying, &pair[0]);
@@ -34,7 +33,7 @@ pub fn rows(
             ]);
         }
     }
-    rows
+    Sheet::of_text(HEADINGS, rows)
 }
 
 /// What it would take to settle the main figure that is hardest to settle.
@@ -51,27 +50,4 @@ pub fn hardest(record: &Record) -> Option<String> {
         format!("{} are inconclusive. The hardest:", open.len())
     };
     Some(format!("{which} {}", doubt(hardest)?))
-}
-
-/// Text that Markdown shows as it is.
-fn escaped(text: &str) -> String {
-    let escape = |c: char| if r"\`*_[]<>|#&~!".contains(c) { format!("\\{c}") } else { c.into() };
-    printable(text).chars().map(escape).collect()
-}
-
-/// The verdicts and the warnings, for a commit message.
-pub fn markdown(record: &Record) -> String {
-    let line = |cells: [String; 7]| format!("| {} |\n", cells.join(" | "));
-    let mut text = line(HEADINGS.map(Into::into)) + &line(["---"; 7].map(Into::into));
-    text.extend(
-        rows(record, &record.varying(), |_, _| true)
-            .into_iter()
-            .map(|row| line(row.map(|cell| escaped(&cell)))),
-    );
-    text.push('\n');
-    let notes = hardest(record)
-        .into_iter()
-        .chain(record.warnings.iter().map(|warning| warning.message.clone()));
-    text.extend(notes.map(|note| format!("- {}\n", escaped(&note))));
-    text
 }

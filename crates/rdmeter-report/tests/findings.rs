@@ -181,7 +181,7 @@ fn a_diff_matches_cells_by_their_settings_and_lists_what_differed() {
     let found: Vec<_> =
         medians.map(|found| (found.baseline, found.candidate, found.verdict)).collect();
     assert_eq!(found, [(1, 3, Verdict::Higher), (0, 4, Verdict::Same)]);
-    let text = rdmeter_report::diff(&both);
+    let text = rdmeter_report::terminal(&both);
     for words in [
         "the test is unpaired",
         "kernel: 6.1 before, 6.12|<b> after",

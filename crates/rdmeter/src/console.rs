@@ -11,6 +11,20 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
+/// A view for a terminal, in colour if it goes to one and that is wanted; see no-color.org.
+pub fn show(text: &str) -> io::Result<()> {
+    let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if is_wanted && can_draw(&io::stdout()) {
+        print(&rdmeter_report::coloured(text))
+    } else {
+        print(text)
+    }
+}
+
+pub fn can_draw(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
 /// One line on standard error. It may hold text from a peer.
 pub fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{}", rdmeter_report::printable(text));
@@ -18,7 +32,7 @@ pub fn remark(text: &str) {
 
 /// A line on a terminal that the next one replaces. An empty one clears it.
 pub fn status(text: &str) {
-    if io::stderr().is_terminal() {
+    if can_draw(&io::stderr()) {
         let _ = write!(io::stderr(), "\r{text:<72}\r");
     }
 }

@@ -1,17 +1,16 @@
 //! `diff`: verdicts between two saved records.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rdmeter_record::{Goal, Percent, Record};
 
-use crate::{Failure, Outcome, console};
-
-const LARGEST: u64 = 1 << 30;
+use crate::views::Views;
+use crate::{Failure, Outcome, console, read};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A record that was saved with -o
+    /// A record that was saved with -o, or the output of perftest, qperf or netperf
     before: PathBuf,
     /// One of the same experiment, after the change
     after: PathBuf,
@@ -24,29 +23,18 @@ pub struct Options {
     /// Exit with 3 unless every cell of AFTER meets this goal, such as 'latency_ns.p99<20us'
     #[arg(long, value_name = "GOAL")]
     expect: Vec<Goal>,
-    /// Print a table in Markdown, for a commit message
-    #[arg(long)]
-    markdown: bool,
-    /// Print one record that has the cells of both, and the verdicts
-    #[arg(long, conflicts_with = "markdown")]
-    json: bool,
-}
-
-fn read(path: &Path) -> Result<Record, Failure> {
-    let text = crate::read::text(path, LARGEST)?;
-    text.parse()
-        .map_err(|reason| Failure::Usage(format!("cannot read {}: {reason}", path.display())))
+    #[command(flatten)]
+    views: Views,
 }
 
 pub fn run(options: &Options) -> Outcome {
+    let inputs = [options.before.clone(), options.after.clone()];
     let (before, after, margin) =
-        (read(&options.before)?, read(&options.after)?, options.margin.share());
+        (read::record(&inputs[0])?, read::record(&inputs[1])?, options.margin.share());
     let both = Record::diff(&before, &after, margin).map_err(Failure::Run)?;
-    console::print(&match (options.json, options.markdown) {
-        (true, _) => serde_json::to_string(&both)? + "\n",
-        (_, true) => rdmeter_report::markdown(&both),
-        _ => rdmeter_report::diff(&both),
-    })?;
+    let named = [(String::new(), &both)];
+    options.views.check(None, &inputs)?.write(&named)?;
+    options.views.print(&named)?;
     let mut misses = rdmeter_report::misses(&after, &options.expect);
     if options.fail_on_regression {
         misses.extend(rdmeter_report::regressions(&both, margin));

@@ -52,9 +52,11 @@ pub fn run(options: Options) -> Outcome {
     let access = crate::access(false, options.timeout);
     let checkup =
         &examine(&crate::worker_command(false), options.peer.as_ref(), &access, settings)?;
-    console::print(&match options.json {
-        true => serde_json::to_string(&Printed { status: checkup.status(), checkup })? + "\n",
-        false => rdmeter_report::checkup(checkup),
-    })?;
+    match options.json {
+        true => console::print(
+            &(serde_json::to_string(&Printed { status: checkup.status(), checkup })? + "\n"),
+        )?,
+        false => console::show(&rdmeter_report::checkup(checkup))?,
+    }
     Ok(ExitCode::from(u8::from(checkup.status() == Health::Fail)))
 }

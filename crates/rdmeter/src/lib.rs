@@ -8,10 +8,12 @@ mod measure;
 mod plan_file;
 mod progress;
 mod read;
+mod report;
 mod save;
 mod serve;
 mod settings;
 mod signals;
+mod views;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -36,7 +38,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done, 1 a run failed or no cell could ru
 #[derive(Subcommand)]
 enum Command {
     /// Time one operation at a time, and the CPU that waiting for it takes
-    #[command(after_help = measure::LAT_HELP)]
+    #[command(after_help = measure::help(Test::Lat))]
     Lat {
         #[command(flatten)]
         options: measure::Options,
@@ -44,7 +46,7 @@ enum Command {
         settings: SettingArgs<{ Test::Lat as u8 }>,
     },
     /// Measure a stream: bandwidth, message rate and CPU per byte
-    #[command(after_help = measure::BW_HELP)]
+    #[command(after_help = measure::help(Test::Bw))]
     Bw {
         #[command(flatten)]
         options: measure::Options,
@@ -52,13 +54,13 @@ enum Command {
         settings: SettingArgs<{ Test::Bw as u8 }>,
     },
     /// Measure requests that are received, processed and answered: rate, latency and CPU
-    #[command(after_help = measure::RPC_HELP)]
+    #[command(after_help = measure::help(Test::Rpc))]
     Rpc {
         #[command(flatten)]
         options: measure::Options,
         /// Find the highest rate that meets a goal, such as 'latency_ns.p99<200us', and the
         /// cheapest cell that does. It searches, in 3 rounds, unless --rate lists the rates
-        #[arg(long, value_name = "GOAL")]
+        #[arg(long, value_name = "GOAL", help_heading = None)]
         slo: Option<Goal>,
         #[command(flatten)]
         settings: SettingArgs<{ Test::Rpc as u8 }>,
@@ -68,7 +70,12 @@ enum Command {
     /// Check both ends and the path between them, and say how to fix what is wrong
     Doctor(doctor::Options),
     /// Compare two saved records, from before and after a change
+    #[command(after_help = measure::VERDICTS)]
     Diff(diff::Options),
+    /// Show saved records, or write them as HTML or CSV
+    Report(report::Options),
+    /// Make a record of perftest's, qperf's or netperf's output
+    Import(report::ImportOptions),
     /// Run a command in a throw-away guest that has Soft-RoCE
     #[command(after_help = lab::HELP)]
     Lab(lab::Options),
@@ -151,6 +158,8 @@ fn run(command: Command) -> Outcome {
         Command::Serve(options) => return serve::run(&options),
         Command::Doctor(options) => return doctor::run(options),
         Command::Lab(options) => return lab::run(options),
+        Command::Report(options) => return report::run(&options),
+        Command::Import(options) => return report::import(&options),
         Command::Diff(options) => return diff::run(&options),
         Command::Worker { allow_tuning } => rdmeter_engine::control::work(allow_tuning)?,
         Command::LabGuest => rdmeter_lab::guest::main()?,

@@ -13,48 +13,40 @@ use rdmeter_record::{
     Transport, Warning, units,
 };
 
-use crate::save::Destination;
+use crate::views::{Files, Views};
 use crate::{Failure, Outcome, console, progress};
 
 /// A search runs a dozen rates, so it has fewer rounds.
 const SEARCH_ROUNDS: u32 = 3;
 
-pub const LAT_HELP: &str = "\
-Columns:
-  p50            the median time, typical of the runs
-  p99, p99.9     over all samples, and left out unless ten samples lie beyond
-  CPU            a worker's CPU time in percent of one core, and for each operation
-  sleeps per op  how often the local waiter went to sleep
-  whole machine  all CPUs' busy time, which includes the kernel's threads and interrupts
-
-Examples:
+/// What follows the flags in a test's help.
+pub fn help(test: Test) -> String {
+    let examples = match test {
+        Test::Lat => {
+            "
   rdmeter lat node2
-  rdmeter lat node2 --op send --measure pingpong --size 64,4K --wait poll,spin:20us";
-
-pub const BW_HELP: &str = "\
-Columns:
-  Gbit/s, msg/s  payload and messages delivered; 'sent msg/s' appears if some can have been lost
-  of link        that payload as a share of the slower port's data rate
-  CPU            a worker's CPU time in percent of one core, and for each byte delivered
-  longest gap    the longest that any run went without a delivery
-
-Examples:
-  rdmeter bw node2 --size 1..4M
-  rdmeter bw node2 --size 8 --batch 1,32 --qps 1,16";
-
-pub const RPC_HELP: &str = "\
-Columns:
-  req/s           requests answered
-  p50, p99        from the post, or with --rate from when the request was due, until its response
-  first of burst  the median for each burst's first request
-  after step      the median for the 101st to the 200th request after the rate doubled
-  req per CPU s   requests answered for each second of the server's CPU time
-  sleeps per req  how often the server went to sleep
-
-Examples:
+  rdmeter lat node2 --op send --measure pingpong --size 64,4K --wait poll,spin:20us"
+        }
+        Test::Bw => {
+            "
+  rdmeter bw node2 --size 1..4M --html sweep.html
+  rdmeter bw node2 --size 8 --batch 1,32 --qps 1,16"
+        }
+        Test::Rpc => {
+            "
   rdmeter rpc node2 --transport verbs,tcp,rsocket --wait poll,event --depth 16
   rdmeter rpc node2 --wait poll --peer-wait poll,event,adaptive --rate 1k,10k,100k --work 2us
-  rdmeter rpc node2 --wait poll --peer-wait poll,event,adaptive --slo 'latency_ns.p99<200us'";
+  rdmeter rpc node2 --wait poll --peer-wait poll,event,adaptive --slo 'latency_ns.p99<200us'"
+        }
+    };
+    format!("{}\n{VERDICTS}\n\nExamples:{examples}", rdmeter_report::legend(test))
+}
+
+pub const VERDICTS: &str = "\
+Verdicts come from the 95% interval of a change, which is worked out from how much the runs vary:
+  higher, lower      the interval lies to one side of zero, and reaches beyond --margin
+  same               it lies within --margin
+  inconclusive       neither, so more rounds are needed";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -99,12 +91,11 @@ pub struct Options {
     /// field of the record, and may be repeated
     #[arg(long, value_name = "GOAL")]
     expect: Vec<Goal>,
+    #[command(flatten)]
+    views: Views,
     /// Save the record
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Print the record as JSON, and nothing else, on standard output
-    #[arg(long)]
-    json: bool,
 }
 
 pub fn positive_time(text: &str) -> Result<Duration, String> {
@@ -148,7 +139,7 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     }
     notes.extend(plan.unused(&lists));
     if options.dry_run {
-        return dry_run(&plan, notes, options.json);
+        return dry_run(&plan, notes, options.views.json);
     }
     let steers = |irqs: &[Irq]| irqs.iter().any(|&irq| irq != Irq::Any);
     if !options.allow_tuning
@@ -158,7 +149,7 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
             "steering interrupts changes machine-wide settings for each run: add --allow-tuning";
         return Err(Failure::Usage(reason.into()));
     }
-    let destination = options.output.as_deref().map(Destination::check).transpose()?;
+    let files = options.views.check(options.output.as_ref(), options.plan.as_slice())?;
 
     let (interrupted, worker) =
         (Arc::new(AtomicBool::new(false)), crate::worker_command(options.allow_tuning));
@@ -185,7 +176,7 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     record.command =
         std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect();
     record.warnings.splice(..0, notes);
-    deliver(&record, destination, options.json)?;
+    deliver(&record, files, &options.views)?;
     let misses = rdmeter_report::misses(&record, &options.expect);
     misses.iter().for_each(|miss| console::remark(&format!("rdmeter: {miss}")));
     Ok(ExitCode::from(if record.failed() {
@@ -243,31 +234,15 @@ fn no_device_for(lists: &Lists, options: &Options) -> Option<String> {
 }
 
 /// The record is saved and shown even if one of the two fails.
-fn deliver(
-    record: &Record,
-    destination: Option<Destination>,
-    as_json: bool,
-) -> Result<(), Failure> {
-    let json = serde_json::to_string(record)? + "\n";
+pub fn deliver(record: &Record, files: Files, views: &Views) -> Result<(), Failure> {
     let ran = record.cells.iter().any(|cell| !cell.runs.is_empty());
-    let saved = destination.map_or(Ok(()), |destination| {
-        if record.failed() {
-            destination.write_beside(&json, ran)
-        } else {
-            destination.write(&json)
-        }
-    });
-    let printed = match (as_json, ran) {
-        (true, _) => console::print(&json),
-        (false, true) => console::print(&rdmeter_report::terminal(record)),
-        (false, false) => Ok(()),
-    };
+    let saved = files.write_measured(record);
+    let printed = if ran || views.json { views.print(&[(String::new(), record)]) } else { Ok(()) };
     // The table lists them too, but it may have gone to a file.
-    if !ran || as_json || record.failed() && !std::io::stdout().is_terminal() {
+    if !ran || views.json || record.failed() && !std::io::stdout().is_terminal() {
         rdmeter_report::problems(record)
             .iter()
             .for_each(|problem| console::remark(&format!("rdmeter: {problem}")));
     }
-    saved?;
-    printed.map_err(|cause| Failure::Run(format!("cannot print the results: {cause}")))
+    saved.and(printed)
 }

@@ -1,28 +1,54 @@
-//! Reading a user's file as text.
+//! Reading a user's files.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use rdmeter_record::units;
+use rdmeter_record::{Record, units};
+use rdmeter_report::{Import, LARGEST_IMPORT};
 
 use crate::Failure;
 
+const LARGEST_RECORD: u64 = 1 << 30;
+
+pub fn refusal(path: &Path, reason: &str) -> Failure {
+    Failure::Usage(format!("cannot read {}: {reason}", path.display()))
+}
+
 /// Refuses a file of more than `most` bytes, without reading all of it.
 pub fn text(path: &Path, most: u64) -> Result<String, Failure> {
-    let refuse =
-        |reason: String| Failure::Usage(format!("cannot read {}: {reason}", path.display()));
-    let (mut bytes, too_big) =
-        (Vec::new(), || refuse(format!("it is larger than {}", units::bytes(most))));
-    let file = File::open(path).map_err(|cause| refuse(cause.kind().to_string()))?;
-    if file.metadata().is_ok_and(|found| found.len() > most) {
-        return Err(too_big());
+    limited(path, |_| most)
+}
+
+/// `most` is given the start of the file.
+fn limited(path: &Path, most: impl Fn(&[u8]) -> u64) -> Result<String, Failure> {
+    let unreadable = |cause: std::io::Error| refusal(path, &cause.kind().to_string());
+    let file = File::open(if path == Path::new("-") { "/dev/stdin".as_ref() } else { path })
+        .map_err(unreadable)?;
+    let mut bytes = Vec::new();
+    (&file).take(64).read_to_end(&mut bytes).map_err(unreadable)?;
+    let (most, len) = (most(&bytes), file.metadata().map_or(0, |found| found.len()));
+    file.take(if len > most { 0 } else { most }).read_to_end(&mut bytes).map_err(unreadable)?;
+    if len.max(bytes.len() as u64) > most {
+        return Err(refusal(
+            path,
+            &format!("it is larger than {}, the most that is read: split it", units::bytes(most)),
+        ));
     }
-    file.take(most + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|cause| refuse(cause.kind().to_string()))?;
-    if bytes.len() as u64 > most {
-        return Err(too_big());
-    }
-    rdmeter_record::text::decode(&bytes).map_err(refuse)
+    rdmeter_record::text::decode(&bytes).map_err(|reason| refusal(path, &reason))
+}
+
+/// Whether it is meant to be one. It may yet be damaged.
+pub fn is_record(text: &str) -> bool {
+    text.contains("\"format\"") || text.trim_start().starts_with('{') && !text.contains("test_info")
+}
+
+/// A saved record, or another tool's output as one.
+pub fn record(path: &Path) -> Result<Record, Failure> {
+    let text =
+        limited(path, |start| if start.contains(&b'{') { LARGEST_RECORD } else { LARGEST_IMPORT })?;
+    let mut import = Import::default();
+    let read =
+        if is_record(&text) { text.parse() } else { import.read(&text).map(|()| import.finish()) };
+    read.map_err(|reason| refusal(path, &reason))
 }

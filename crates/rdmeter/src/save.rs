@@ -34,6 +34,11 @@ impl Destination {
         Ok(destination)
     }
 
+    /// Whether `path` is this same ordinary file.
+    pub fn is(&self, path: &Path) -> bool {
+        self.0 == path.canonicalize().unwrap_or_else(|_| path.into()) && !path.starts_with("/dev")
+    }
+
     pub fn write(self, text: &str) -> Result<(), Failure> {
         let write = || -> io::Result<()> {
             let mut scratch = match self.0.metadata() {
@@ -89,7 +94,7 @@ impl Destination {
                 return Err(self.rescue(text, &cause));
             }
             console::remark(&format!(
-                "rdmeter: not every run finished, so the older record is kept as {}",
+                "rdmeter: not every run finished, so the older file is kept as {}",
                 aside.display()
             ));
         }

@@ -70,7 +70,7 @@ mod tests {
         (0..10_000).for_each(|step| samples.record(1_000_003 + 1000 * step));
         samples.record(LONGEST_NS * 2 + 1);
         let latency = samples.finish().latency().unwrap();
-        assert_eq!(latency.count, 10_001);
+        assert_eq!(latency.count, Some(10_001));
         assert_eq!(
             (latency.min, latency.max),
             (Some(1_000_003.0), Some((LONGEST_NS * 2 + 1) as f64))

@@ -7,6 +7,7 @@ mod doctor;
 mod experiments;
 mod faults;
 mod guards;
+mod reports;
 mod rpc;
 mod serve;
 mod ssh;

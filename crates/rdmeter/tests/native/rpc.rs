@@ -62,9 +62,9 @@ fn an_open_loop_sends_what_is_due_and_marks_the_first_of_each_burst() {
             && figures.operations <= Some(202)
     );
     let (figures, _) = rpc("--rate 4k --arrivals burst:8@5us --count 400 --warmup 16");
-    assert_eq!(figures.marked_latency_ns.unwrap().count, 50);
+    assert_eq!(figures.marked_latency_ns.unwrap().count, Some(50));
     let (figures, _) = rpc("--rate 2k --arrivals step --count 600");
-    assert_eq!(figures.marked_latency_ns.unwrap().count, 100);
+    assert_eq!(figures.marked_latency_ns.unwrap().count, Some(100));
     rdmeter("rpc --transport shm --rate 1 --time 10ms").run().exits(1).says("raise --time");
 }
 
@@ -93,7 +93,7 @@ fn a_rate_that_cannot_be_served_says_so() {
     assert!(figures.ops_per_s.unwrap() <= 1000.0);
     // What was never sent has waited too, for the grace at the least.
     let latency = figures.latency_ns.unwrap();
-    assert!(latency.count >= 19_000 && latency.p50 > Some(250e6), "{latency:?}");
+    assert!(latency.count >= Some(19_000) && latency.p50 > Some(250e6), "{latency:?}");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn a_lost_datagram_is_counted_and_holds_nothing_up() {
         let record = command.env("STANDIN_FAIL", "packet=1@100..100").run().measured();
         let figures = &record.cells[0].figures;
         assert_eq!(
-            (figures.lost, figures.latency_ns.as_ref().unwrap().count),
+            (figures.lost, figures.latency_ns.as_ref().unwrap().count.unwrap()),
             (Some(2), 298),
             "{shape}"
         );

@@ -296,7 +296,7 @@ fn fifty_million_samples_fit_in_64_mb() {
     };
     let record: Record =
         serde_json::from_slice(&std::fs::read(device.path("a.json")).unwrap()).unwrap();
-    assert_eq!(record.cells[0].figures.latency_ns.as_ref().unwrap().count, 50_000_000);
+    assert_eq!(record.cells[0].figures.latency_ns.as_ref().unwrap().count, Some(50_000_000));
     // The largest of the controller and its workers, in KiB.
     assert!(usage.ru_maxrss * 1024 < 64_000_000, "{} KiB", usage.ru_maxrss);
 }

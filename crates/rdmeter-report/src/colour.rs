@@ -1,0 +1,37 @@
+//! Colour for a terminal. It only repeats what the words say.
+
+const BOLD: &str = "1";
+const RED: &str = "1;31";
+const GREEN: &str = "32";
+const YELLOW: &str = "33";
+
+const STARTS: [(&str, &str); 7] = [
+    ("Failed", RED),
+    ("  FAIL ", RED),
+    ("Skipped", YELLOW),
+    ("Note:", YELLOW),
+    ("  warn ", YELLOW),
+    ("  ok ", GREEN),
+    ("RDMA ", BOLD),
+];
+const VERDICTS: [&str; 5] = [" is higher", " is lower", " is the same", "  higher", "  lower"];
+
+/// Text from one of the views for a terminal, with its verdicts and its cautions marked.
+pub fn coloured(text: &str) -> String {
+    let paint = |text: &str, style: &str| format!("\x1b[{style}m{text}\x1b[0m");
+    let line = |line: &str| {
+        let is_title = ["lat: ", "bw: ", "rpc: "].iter().any(|test| line.starts_with(test));
+        match STARTS
+            .iter()
+            .find_map(|(start, style)| Some((start, style, line.strip_prefix(start)?)))
+        {
+            _ if is_title => paint(line, BOLD),
+            Some((_, &BOLD, _)) => paint(line, BOLD),
+            Some((start, style, rest)) => paint(start, style) + rest,
+            None => VERDICTS.iter().fold(line.into(), |line: String, verdict| {
+                line.replace(verdict, &paint(verdict, BOLD))
+            }),
+        }
+    };
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,60 @@
+//! What failed, missed a goal, or got worse: one line each.
+
+use rdmeter_record::{Cell, Comparison, Goal, Record};
+
+use crate::findings;
+
+/// One line for each figure whose whole interval is worse than the margin.
+pub fn regressions(both: &Record, margin: f64) -> Vec<String> {
+    let varying = both.varying();
+    let line = |found: &Comparison| {
+        let shared = findings::bracketed(&findings::subject(both, &varying, found).1);
+        format!(
+            "A regression: {shared}{} changed by {}",
+            findings::name(found),
+            findings::relative(found.ratio)
+        )
+    };
+    both.comparisons.iter().filter(|found| found.is_regression(margin)).map(line).collect()
+}
+
+/// One line for each different error, with the cells that it befell.
+pub fn problems(record: &Record) -> Vec<String> {
+    let varying = record.varying();
+    let mut found: Vec<((bool, &String), Vec<String>)> = Vec::new();
+    for cell in &record.cells {
+        let Some(problem) = cell.error.as_ref().map(|error| (cell.skipped, error)) else {
+            continue;
+        };
+        match found.iter_mut().find(|(known, _)| *known == problem) {
+            Some((_, labels)) => labels.push(cell.label(&varying, |_| true)),
+            None => found.push((problem, vec![cell.label(&varying, |_| true)])),
+        }
+    }
+    let line = |((skipped, error), labels): ((bool, &String), Vec<String>)| {
+        let which = match labels.len() {
+            all if all == record.cells.len() || labels.iter().all(String::is_empty) => {
+                String::new()
+            }
+            ..=3 => format!(" [{}]", labels.join("; ")),
+            many => format!(" [{} and {} more]", labels[0], many - 1),
+        };
+        format!("{}{which}: {error}", if skipped { "Skipped" } else { "Failed" })
+    };
+    found.into_iter().map(line).collect()
+}
+
+/// One line for each cell that misses a goal. A cell that never ran, being skipped, misses none.
+pub fn misses(record: &Record, goals: &[Goal]) -> Vec<String> {
+    let varying = record.varying();
+    let cells = record.cells.iter().filter(|cell| !cell.skipped || !cell.runs.is_empty());
+    let pairs = cells.flat_map(|cell| goals.iter().map(move |goal| (cell, goal)));
+    let line = |(cell, goal): (&Cell, &Goal)| {
+        let label = Some(cell.label(&varying, |_| true))
+            .filter(|label| !label.is_empty())
+            .map(|label| format!(" [{label}]"));
+        let figure = goal.show(&cell.figures).unwrap_or("not measured".into());
+        format!("Missed {goal}{}: it was {figure}", label.unwrap_or_default())
+    };
+    pairs.filter(|(cell, goal)| !goal.is_met(&cell.figures)).map(line).collect()
+}

@@ -1,0 +1,82 @@
+//! Records as CSV: a row for each cell, and a column for each of its fields that is one value.
+
+use rdmeter_record::{Cell, Figures, Latency, Record};
+use serde_json::{Value, json};
+
+use crate::printable;
+
+/// These have names of their own in each record, and would make the columns differ.
+const UNEVEN: [&str; 3] = ["counters", "error_counters", "placement"];
+
+fn flatten(path: &str, value: &Value, fields: &mut Vec<String>) {
+    match value.as_object() {
+        Some(object) => {
+            let even = object.iter().filter(|(key, _)| !UNEVEN.contains(&key.as_str()));
+            even.for_each(|(key, value)| flatten(&format!("{path}/{key}"), value, fields));
+        }
+        None => fields.push(path.into()),
+    }
+}
+
+/// A spreadsheet would run text that starts as a formula does, so that gets an apostrophe.
+fn text(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
+}
+
+/// The columns are the same for every record. What was not measured is empty.
+pub fn csv(records: &[(String, &Record)]) -> String {
+    let [latency_ns, marked_latency_ns, lag_ns] = [(); 3].map(|()| Some(Latency::default()));
+    let mut figures = Vec::new();
+    flatten(
+        "",
+        &json!(Figures { latency_ns, marked_latency_ns, lag_ns, ..Figures::default() }),
+        &mut figures,
+    );
+    figures.sort_by_key(|path| {
+        (!path.starts_with("/latency_ns"), !path.ends_with("_per_s"), path.starts_with("/cpu"))
+    });
+    let settings: Vec<_> = ["test"]
+        .into_iter()
+        .chain(rdmeter_record::SETTINGS.iter().map(|setting| setting.key))
+        .chain(["verify"])
+        .collect();
+
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let headings = ["file", "local", "peer"]
+        .iter()
+        .chain(&settings)
+        .chain(&["runs", "error", "notes"])
+        .map(|name| name.to_string());
+    let _ =
+        writer.write_record(headings.chain(figures.iter().map(|path| path[1..].replace('/', "."))));
+    for (name, record) in records {
+        // So that a figure from an emulator or a stand-in stays labelled.
+        let mut codes: Vec<_> =
+            record.warnings.iter().map(|warning| warning.code.as_str()).collect();
+        codes.sort_unstable();
+        codes.dedup();
+        for Cell { local, peer, settings: own, error, runs, figures: measured, .. } in &record.cells
+        {
+            let (values, measured) = (json!(own), json!(measured));
+            let show = |value: Option<&Value>| match value {
+                None | Some(Value::Null) => String::new(),
+                Some(Value::String(string)) => text(string),
+                Some(Value::Object(_)) => {
+                    own.env.as_ref().map(|env| text(&env.to_string())).unwrap_or_default()
+                }
+                Some(other) => other.to_string(),
+            };
+            let mut row = [name, local, peer].map(|name| text(name)).to_vec();
+            row.extend(settings.iter().map(|key| show(values.get(key))));
+            row.extend([
+                runs.len().to_string(),
+                text(error.as_deref().unwrap_or_default()),
+                text(&codes.join(" ")),
+            ]);
+            row.extend(figures.iter().map(|path| show(measured.pointer(path))));
+            let _ = writer.write_record(row);
+        }
+    }
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into()
+}

@@ -1,0 +1,97 @@
+//! All that is said of a record. The terminal, Markdown and HTML differ only in how they set it.
+
+use rdmeter_record::{Cell, Comparison, Record, Setting, Verdict};
+
+use crate::sheet::Sheet;
+use crate::{columns, complaints, curves, findings, prose, summary, verdict_table};
+
+/// The verdicts on more pairs of cells than this come as a table.
+const MOST_PARAGRAPHS: usize = 6;
+
+#[derive(Default)]
+pub struct Document {
+    pub title: Option<String>,
+    /// The ports, and the schedule.
+    pub about: Vec<String>,
+    /// Each with the sentence that introduces it.
+    pub tables: Vec<(String, Sheet)>,
+    pub counters: Vec<String>,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+    pub verdicts: Option<Sheet>,
+    pub findings: Vec<String>,
+}
+
+/// The cells that have figures, in the order in which to show them.
+pub fn measured(record: &Record) -> Vec<&Cell> {
+    let mut cells: Vec<&Cell> = record.cells.iter().filter(|cell| !cell.runs.is_empty()).collect();
+    if record.slo.is_some() {
+        // A search tries its rates out of order.
+        cells.sort_by_key(|cell| cell.settings.rate);
+    }
+    cells
+}
+
+impl Document {
+    pub fn of(record: &Record) -> Self {
+        let (cells, varying) = (measured(record), record.varying());
+        let notes = record.warnings.iter().map(|warning| warning.message.clone()).collect();
+        let mut document = Self { notes, ..Self::default() };
+        // A diff's warnings have its failures, and its cells are those of two other records.
+        if !record.is_diff() {
+            document.problems = complaints::problems(record);
+            document.describe(record, &cells, &varying);
+        }
+        document.judge(record, &varying);
+        let findings = &mut document.findings;
+        findings.extend(
+            [
+                findings::wake_ups(record, &varying),
+                prose::slo(record, &varying),
+                curves::explain(record, &varying),
+            ]
+            .concat(),
+        );
+        if findings.is_empty() {
+            *findings = summary::of_cells(&cells, &varying);
+        }
+        document
+    }
+
+    fn describe(&mut self, record: &Record, cells: &[&Cell], varying: &[&Setting]) {
+        self.title = prose::title(record, cells);
+        self.about = prose::ports(record, cells);
+        self.about.extend(prose::schedule(record).filter(|_| !cells.is_empty()));
+        let (mut rest, settings) = (
+            cells.to_vec(),
+            varying.iter().copied().filter(|setting| setting.key != "measure").collect::<Vec<_>>(),
+        );
+        while let Some(first) = rest.first() {
+            let (kind, columns) = (prose::timed(first), columns::results(first.settings.test));
+            let alike: Vec<&Cell> =
+                rest.extract_if(.., |cell| prose::timed(cell) == kind).collect();
+            self.tables.push((kind.into(), Sheet::of(record, &alike, &settings, columns)));
+        }
+        let cpu = Some(Sheet::of(record, cells, varying, columns::CPU)).filter(Sheet::has_figures);
+        self.tables.extend(cpu.map(|sheet| (prose::cpu(record), sheet)));
+        self.counters = prose::counters(cells);
+    }
+
+    fn judge(&mut self, record: &Record, varying: &[&Setting]) {
+        let (pairs, is_diff) = (findings::by_pair(record), record.is_diff());
+        if pairs.len() <= MOST_PARAGRAPHS {
+            return self
+                .findings
+                .extend(pairs.iter().map(|pair| findings::paragraph(record, varying, pair)));
+        }
+        let is_notable = |pair: &[Comparison], found: &Comparison| {
+            is_diff
+                || found == &pair[0]
+                || found.metric.starts_with("cpu.local")
+                || matches!(found.verdict, Verdict::Higher | Verdict::Lower)
+        };
+        self.verdicts = Some(verdict_table::sheet(record, varying, is_notable));
+        self.findings.extend(summary::of_verdicts(record, varying, &pairs));
+        self.findings.extend(verdict_table::hardest(record));
+    }
+}

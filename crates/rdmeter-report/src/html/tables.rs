@@ -1,0 +1,131 @@
+//! The page's tables.
+
+use maud::{Markup, html};
+use rdmeter_record::{Cell, Counters, Host, Record, Setting, Virtualisation, units};
+
+use crate::columns::{Column, coarse_percent};
+use crate::sheet::Sheet;
+
+pub fn table(sheet: &Sheet) -> Markup {
+    html! {
+        .scroll { table {
+            thead { tr {
+                @for (column, heading) in sheet.flat_headings().enumerate() {
+                    th.figure[column >= sheet.labels] title=[Some(sheet.meanings[column]).filter(|meaning| !meaning.is_empty())] { (heading) }
+                }
+            } }
+            tbody {
+                @for row in &sheet.rows {
+                    tr { @for (column, text) in row.iter().enumerate() { td.figure[column >= sheet.labels] { (text) } } }
+                }
+            }
+        } }
+    }
+}
+
+/// The three CPUs that had the most, each with its share.
+fn shares(counts: &Option<Counters>) -> Option<String> {
+    let mut counts: Vec<(&String, f64)> = counts
+        .iter()
+        .flatten()
+        .filter(|(_, count)| **count > 0)
+        .map(|(cpu, &count)| (cpu, count as f64))
+        .collect();
+    let total: f64 = counts.iter().map(|(_, count)| count).sum();
+    counts.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let each = counts
+        .iter()
+        .take(3)
+        .map(|(cpu, count)| format!("{cpu} ({})", coarse_percent(100.0 * count / total)));
+    each.reduce(|all, next| format!("{all}, {next}"))
+}
+
+const PLACEMENT: &[Column] = &[
+    Column {
+        heading: "p50",
+        meaning: "the median time",
+        show: |cell| cell.figures.latency_ns.as_ref()?.p50.map(units::time),
+    },
+    Column {
+        heading: "local thread",
+        meaning: "the CPUs on which its runs ended",
+        show: |cell| shares(&cell.figures.placement.local.ended_on),
+    },
+    Column {
+        heading: "moves",
+        meaning: "times that it was moved to another CPU",
+        show: |cell| Some(cell.figures.placement.local.migrations?.to_string()),
+    },
+    Column {
+        heading: "interrupts",
+        meaning: "the CPUs that took the device's interrupts",
+        show: |cell| shares(&cell.figures.placement.local.interrupts),
+    },
+    Column {
+        heading: "softirqs",
+        meaning: "the CPUs that did the machine's network work",
+        show: |cell| shares(&cell.figures.placement.local.softirqs),
+    },
+    Column {
+        heading: "peer thread",
+        meaning: "the CPUs on which its runs ended",
+        show: |cell| shares(&cell.figures.placement.peer.ended_on),
+    },
+    Column {
+        heading: "moves",
+        meaning: "",
+        show: |cell| Some(cell.figures.placement.peer.migrations?.to_string()),
+    },
+    Column {
+        heading: "interrupts",
+        meaning: "",
+        show: |cell| shares(&cell.figures.placement.peer.interrupts),
+    },
+];
+
+/// Where things ran, if any cell asked for a place.
+pub fn placement(record: &Record, cells: &[&Cell], varying: &[&Setting]) -> Option<Markup> {
+    let places = || {
+        rdmeter_record::SETTINGS.iter().filter(|setting| {
+            ["cpu", "irq", "numa_node"].iter().any(|key| setting.key.ends_with(key))
+        })
+    };
+    let is_placed = |cell: &&Cell| {
+        places().any(|setting| setting.show(&cell.settings).is_some_and(|value| value != "any"))
+    };
+    cells.iter().any(is_placed).then(|| table(&Sheet::of(record, cells, varying, PLACEMENT)))
+}
+
+pub fn machines(record: &Record) -> Sheet {
+    let row = |(name, host): (&String, &Host)| {
+        let kind = host.virtualisation.map(|kind| match (kind, &host.hypervisor) {
+            (Virtualisation::None, _) => "real".into(),
+            (Virtualisation::Emulated, _) => "emulated".into(),
+            (Virtualisation::Virtualised, name) => {
+                format!("virtual, {}", name.as_deref().unwrap_or(Host::UNKNOWN))
+            }
+        });
+        let clock = host
+            .clock
+            .as_ref()
+            .map(|clock| format!("{}, {}", clock.source, units::time(clock.cost_ns)));
+        let Host { cpu, kernel, governor, idle_driver, rdmeter, .. } = host.clone();
+        let (cpus, idle) =
+            (host.cpus.map(|count| count.to_string()), host.idle_host_pct.map(coarse_percent));
+        [Some(name.clone()), kind, cpu, cpus, kernel, governor, idle_driver, clock, idle, rdmeter]
+            .map(|text| text.unwrap_or("-".into()))
+    };
+    let headings = [
+        "host",
+        "kind",
+        "processor",
+        "CPUs",
+        "kernel",
+        "governor",
+        "idle driver",
+        "clock, and a reading",
+        "idle load",
+        "rdmeter",
+    ];
+    Sheet::of_text(headings, record.hosts.iter().map(row))
+}

@@ -1,0 +1,190 @@
+//! qperf's output: a test's name, and then lines of `name = value unit`.
+
+use rdmeter_record::{
+    Figures, Flag, Measure, Op, QpType, Run, Settings, Size, Test, Transport, Wait, units,
+};
+
+use super::lines::{Line, by_source};
+use super::{Import, Reading, damaged, measured, number, only_mean, scaled};
+
+const CARRIERS: [&str; 10] = ["rc", "uc", "ud", "xrc", "tcp", "udp", "sctp", "sdp", "rds", "ver"];
+const ENDINGS: [&str; 5] = ["_bw", "_lat", "_mr", "_swap", "_add"];
+
+/// Where a test's name, such as `rc_bw:`, starts.
+pub fn name_at(line: &str) -> Option<usize> {
+    let line = line
+        .strip_suffix(':')
+        .filter(|line| ENDINGS.iter().any(|ending| line.ends_with(ending)))?;
+    let at = line.trim_end_matches(|c: char| c.is_ascii_lowercase() || c == '_').len();
+    CARRIERS.contains(&line[at..].split('_').next()?).then_some(at)
+}
+
+pub fn read(lines: &[Line<'_>], import: &mut Import) -> Result<(), String> {
+    for lines in by_source(lines) {
+        let mut asked_size = None;
+        for block in lines.chunk_by(|_, next| name_at(next.text) != Some(0)) {
+            if name_at(block[0].text) == Some(0) {
+                read_block(block, asked_size, import)?;
+            }
+            if let Some(command) = block.iter().rfind(|line| line.text.contains("qperf ")) {
+                asked_size = size_in(command.text);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// qperf prints the size only if it is told to, so a command line is worth reading.
+fn size_in(command: &str) -> Option<Size> {
+    // What comes before, such as numactl, may have the same flag.
+    let size = command
+        .rsplit_once("qperf ")?
+        .1
+        .split_whitespace()
+        .skip_while(|word| !["-m", "--msg_size"].contains(word))
+        .nth(1)?;
+    // Its k, m and g are powers of 1000, and K, M and G of 1024.
+    let decimal =
+        || units::parse_count(&size.trim_end_matches('b').replace('m', "M").replace('g', "G"));
+    Size::try_from(
+        if size.contains(['K', 'M', 'G']) || size.ends_with("ib") {
+            units::parse_bytes(size)
+        } else {
+            decimal()
+        }
+        .ok()?,
+    )
+    .ok()
+}
+
+/// A value in bytes, bytes a second, nanoseconds or events a second.
+fn quantity(text: &str) -> Option<f64> {
+    let mut words = text.split_whitespace();
+    let (digits, unit) = (words.next()?, words.next()?);
+    // A comma only ever sets off thousands.
+    let is_grouped = digits.split('.').next()?.split(',').skip(1).all(|group| group.len() == 3);
+    let value = number(&digits.replace(',', "")).filter(|_| is_grouped)?;
+    let power = |prefix: &str, base: f64| {
+        ["", "K", "M", "G", "T"]
+            .iter()
+            .position(|known| *known == prefix)
+            .map(|power| base.powi(power as i32))
+    };
+    let factor = match unit {
+        "ns" | "bytes" | "bytes/sec" => 1.0,
+        "us" => 1e3,
+        "ms" => 1e6,
+        "sec" => 1e9,
+        "bits/sec" => 0.125,
+        _ => [
+            ("iB", 1024.0, 1.0),
+            ("B", 1e3, 1.0),
+            ("B/sec", 1e3, 1.0),
+            ("b/sec", 1e3, 0.125),
+            ("/sec", 1e3, 1.0),
+        ]
+        .into_iter()
+        .find_map(|(ending, base, each)| Some(power(unit.strip_suffix(ending)?, base)? * each))?,
+    };
+    Some(scaled(value, factor))
+}
+
+fn settings_of(name: &str) -> Option<Settings> {
+    let (carrier, test) = name.split_once('_')?;
+    let qp = carrier.parse::<QpType>().ok();
+    let op = match test {
+        "bw" | "bi_bw" | "lat" => Op::Send,
+        "rdma_write_bw" | "rdma_write_lat" => Op::WriteImm,
+        "rdma_write_poll_lat" => Op::Write,
+        "rdma_read_bw" | "rdma_read_lat" => Op::Read,
+        "fetch_add_mr" => Op::FetchAdd,
+        "compare_swap_mr" => Op::CmpSwap,
+        _ => return None,
+    };
+    let is_latency = test.ends_with("lat");
+    Some(Settings {
+        test: if is_latency { Test::Lat } else { Test::Bw },
+        transport: Some(if qp.is_some() { Transport::Verbs } else { carrier.parse().ok()? }),
+        qp,
+        op: Some(op),
+        measure: is_latency.then_some(if op.fetches() {
+            Measure::Completion
+        } else {
+            Measure::PingPong
+        }),
+        size: Size::try_from(8).ok().filter(|_| op.is_atomic()),
+        bidirectional: (!is_latency).then_some(Flag(test == "bi_bw")),
+        wait: (op == Op::Write).then_some(Wait::Poll),
+        ..Settings::default()
+    })
+}
+
+fn read_block(
+    block: &[Line<'_>],
+    asked_size: Option<Size>,
+    import: &mut Import,
+) -> Result<(), String> {
+    let name = block[0].text.trim_end_matches(':');
+    let Some(mut settings) = settings_of(name) else {
+        import.warn(
+            "left-out",
+            &format!(
+                "Tests that a record has no place for were left out, such as qperf's {name:.40}."
+            ),
+        );
+        return Ok(());
+    };
+    let halves = if settings.measure == Some(Measure::PingPong) { 2.0 } else { 1.0 };
+    let (mut figures, mut sent_bytes_per_s, mut seen) = (Figures::default(), None, Vec::new());
+    for line in &block[1..] {
+        let Some((key, value)) = line.text.split_once('=').map(|(key, value)| (key.trim(), value))
+        else {
+            continue;
+        };
+        let value = || {
+            quantity(value)
+                .map(measured)
+                .ok_or_else(|| damaged(line, "this is not a number and a unit of qperf's"))
+        };
+        match key {
+            "latency" => figures.latency_ns = only_mean(value()?.map(|nanos| nanos * halves)),
+            "bw" | "recv_bw" => figures.bytes_per_s = value()?,
+            "send_bw" => sent_bytes_per_s = value()?,
+            "msg_rate" => figures.ops_per_s = value()?.map(|rate| rate / halves),
+            "msg_size" => {
+                settings.size = value()?.and_then(|bytes| Size::try_from(bytes.round() as u64).ok())
+            }
+            "poll_mode" => {
+                settings.wait =
+                    Some(if line.text.ends_with('0') { Wait::Event } else { Wait::Poll })
+            }
+            _ => continue,
+        }
+        if seen.contains(&key) {
+            return Err(damaged(line, "this comes twice under one test's name"));
+        }
+        seen.push(key);
+    }
+    settings.size = settings.size.or(asked_size);
+    match settings.size.map(|size| f64::from(size.get())) {
+        Some(size) if settings.test == Test::Bw => {
+            figures.ops_per_s = figures.ops_per_s.or(figures.bytes_per_s.map(|bytes| bytes / size));
+            figures.bytes_per_s = figures.bytes_per_s.or(figures.ops_per_s.map(|rate| rate * size));
+            figures.sent_per_s = sent_bytes_per_s.map(|bytes| bytes / size);
+        }
+        Some(_) => {}
+        None => import.warn("size-unknown", "qperf prints a size only with -vu. Results of one test without a size are taken to have the same."),
+    }
+    import.warn(
+        "from-qperf",
+        "From qperf, which gives only means. It prints half of a ping-pong, which is doubled here.",
+    );
+    let outcome = match (figures == Figures::default(), block.get(1)) {
+        (true, Some(said)) if !said.text.contains("qperf ") => {
+            Err(format!("qperf's {name} measured nothing: {:.200}", said.text))
+        }
+        (true, _) => Err(format!("qperf's {name} measured nothing")),
+        (false, _) => Ok(Run { figures, ..Run::default() }),
+    };
+    import.add(Reading { source: block[0].source.into(), settings, outcome })
+}

@@ -1,0 +1,79 @@
+//! A table's contents, apart from how it is drawn.
+
+use rdmeter_record::{Cell, Record, Setting};
+
+use crate::columns::Column;
+
+#[derive(Clone, Default)]
+pub struct Sheet {
+    /// Those of several words have a line break in them.
+    pub headings: Vec<String>,
+    /// For each column, what it means, or nothing.
+    pub meanings: Vec<&'static str>,
+    /// The first columns say what a row is about. The rest are figures.
+    pub labels: usize,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Sheet {
+    /// A row for each cell. A column with nothing in it is left out.
+    pub fn of(record: &Record, cells: &[&Cell], settings: &[&Setting], figures: &[Column]) -> Self {
+        let mut sheet = Self { rows: vec![Vec::new(); cells.len()], ..Self::default() };
+        if record.varies_hosts() {
+            sheet.add("\nfrom".into(), "", cells, |cell| Some(cell.local.clone()));
+            sheet.add("\nto".into(), "", cells, |cell| Some(cell.peer.clone()));
+        }
+        for setting in settings {
+            let flag = setting.flag();
+            let heading = flag
+                .split_once('-')
+                .map_or(format!("\n{flag}"), |(first, rest)| format!("{first}\n{rest}"));
+            sheet.add(heading, setting.help, cells, |cell| setting.show(&cell.settings));
+        }
+        sheet.labels = sheet.headings.len();
+        figures.iter().for_each(|figure| {
+            sheet.add(figure.heading.into(), figure.meaning, cells, figure.show)
+        });
+        sheet
+    }
+
+    fn add(
+        &mut self,
+        heading: String,
+        meaning: &'static str,
+        cells: &[&Cell],
+        show: impl Fn(&Cell) -> Option<String>,
+    ) {
+        let values: Vec<_> = cells.iter().map(|cell| show(cell)).collect();
+        if values.iter().any(Option::is_some) {
+            self.headings.push(heading);
+            self.meanings.push(meaning);
+            self.rows
+                .iter_mut()
+                .zip(values)
+                .for_each(|(row, value)| row.push(value.unwrap_or("-".into())));
+        }
+    }
+
+    /// One whose columns are all text.
+    pub fn of_text<const N: usize>(
+        headings: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Self {
+        Self {
+            headings: headings.map(Into::into).into(),
+            meanings: vec![""; N],
+            labels: N,
+            rows: rows.into_iter().map(Vec::from).collect(),
+        }
+    }
+
+    pub fn has_figures(&self) -> bool {
+        self.headings.len() > self.labels
+    }
+
+    /// Each heading on one line.
+    pub fn flat_headings(&self) -> impl Iterator<Item = String> {
+        self.headings.iter().map(|heading| heading.trim().replace('\n', " "))
+    }
+}

@@ -1,0 +1,59 @@
+//! `report` and `import`: saved records, and other tools' output.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use rdmeter_report::{Import, LARGEST_IMPORT};
+
+use crate::views::Views;
+use crate::{Outcome, read};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Records that were saved with -o, or the output of perftest, qperf or netperf; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    views: Views,
+}
+
+#[derive(clap::Args)]
+pub struct ImportOptions {
+    /// The output of perftest (tables or JSON), qperf or netperf; - is standard input. Results with
+    /// the same settings become the runs of one cell
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    views: Views,
+    /// Save the record
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let records =
+        options.files.iter().map(|path| read::record(path)).collect::<Result<Vec<_>, _>>()?;
+    let named: Vec<_> =
+        options.files.iter().map(|path| path.display().to_string()).zip(&records).collect();
+    options.views.check(None, &options.files)?.write(&named)?;
+    options.views.print(&named).map(|()| ExitCode::SUCCESS)
+}
+
+pub fn import(options: &ImportOptions) -> Outcome {
+    let mut import = Import::default();
+    for path in &options.files {
+        let text = read::text(path, LARGEST_IMPORT)?;
+        if read::is_record(&text) {
+            return Err(read::refusal(
+                path,
+                "it is a record of rdmeter's already: give it to report or diff",
+            ));
+        }
+        import.read(&text).map_err(|reason| read::refusal(path, &reason))?;
+    }
+    let record = import.finish();
+    let named = [(String::new(), &record)];
+    options.views.check(options.output.as_ref(), &options.files)?.write(&named)?;
+    options.views.print(&named)?;
+    Ok(ExitCode::from(u8::from(record.failed())))
+}

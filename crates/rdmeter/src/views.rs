@@ -1,0 +1,117 @@
+//! Where a record goes: the terminal, and the files that were asked for.
+
+use std::path::PathBuf;
+
+use rdmeter_record::Record;
+
+use crate::save::Destination;
+use crate::{Failure, console};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Views {
+    /// Write one page with charts, which works offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write a row for each cell, with every digit
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Print Markdown, for an issue or a commit message
+    #[arg(long)]
+    markdown: bool,
+    /// Print the record as JSON, and nothing else, on standard output
+    #[arg(long, conflicts_with = "markdown")]
+    pub json: bool,
+}
+
+/// A record, and the name of its file.
+pub type Named<'a> = (String, &'a Record);
+type Render = fn(&[Named<'_>]) -> String;
+
+/// Files that could be written a moment ago.
+pub struct Files(Vec<(Destination, Render)>);
+
+fn json(records: &[Named<'_>]) -> String {
+    records
+        .iter()
+        .map(|(_, record)| serde_json::to_string(record).expect("a record's keys are text") + "\n")
+        .collect()
+}
+
+impl Views {
+    /// `record` is where the record itself goes, and `inputs` are not to be written over.
+    pub fn check(&self, record: Option<&PathBuf>, inputs: &[PathBuf]) -> Result<Files, Failure> {
+        let mut files: Vec<(Destination, Render)> = Vec::new();
+        for (path, render) in [
+            (record, json as Render),
+            (self.html.as_ref(), rdmeter_report::html),
+            (self.csv.as_ref(), rdmeter_report::csv),
+        ] {
+            let Some(path) = path else { continue };
+            if files.iter().any(|(other, _)| other.is(path))
+                || inputs.iter().any(|input| {
+                    input
+                        .canonicalize()
+                        .ok()
+                        .is_some_and(|input| Some(input) == path.canonicalize().ok())
+                })
+            {
+                return Err(Failure::Usage(format!(
+                    "{} is named twice, and would be written over: choose another name",
+                    path.display()
+                )));
+            }
+            files.push((Destination::check(path)?, render));
+        }
+        Ok(Files(files))
+    }
+
+    pub fn print(&self, records: &[Named<'_>]) -> Result<(), Failure> {
+        let view = if self.markdown { rdmeter_report::markdown } else { rdmeter_report::terminal };
+        let part = |(name, record): &Named<'_>| match records.len() {
+            1 => view(record),
+            _ if self.markdown => format!(
+                "## `{}`\n\n{}",
+                rdmeter_report::printable(name).replace('`', "'"),
+                view(record)
+            ),
+            _ => format!("== {} ==\n{}", rdmeter_report::printable(name), view(record)),
+        };
+        let text = || records.iter().map(part).collect::<Vec<_>>().join("\n");
+        let printed = match (self.json, self.markdown) {
+            (true, _) => console::print(&json(records)),
+            (_, true) => console::print(&text()),
+            _ => console::show(&text()),
+        };
+        printed.map_err(|cause| Failure::Run(format!("cannot print the results: {cause}")))
+    }
+}
+
+impl Files {
+    /// Each is written even if another cannot be.
+    pub fn write(self, records: &[Named<'_>]) -> Result<(), Failure> {
+        self.each(|destination, render| destination.write(&render(records)))
+    }
+
+    /// For a record that was just measured. One that failed costs no older file.
+    pub fn write_measured(self, record: &Record) -> Result<(), Failure> {
+        let (records, has_runs) =
+            ([(String::new(), record)], record.cells.iter().any(|cell| !cell.runs.is_empty()));
+        match record.failed() {
+            true => self
+                .each(|destination, render| destination.write_beside(&render(&records), has_runs)),
+            false => self.write(&records),
+        }
+    }
+
+    fn each(
+        self,
+        write: impl Fn(Destination, Render) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let failures =
+            self.0.into_iter().filter_map(|(destination, render)| write(destination, render).err());
+        let messages: Vec<_> =
+            failures.map(|(Failure::Run(message) | Failure::Usage(message))| message).collect();
+        if messages.is_empty() { Ok(()) } else { Err(Failure::Run(messages.join("\n"))) }
+    }
+}
