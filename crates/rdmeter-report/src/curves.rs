@@ -41,7 +41,16 @@ impl Sweep<'_> {
             let value = |curve: &Curve| first(curve).label(self.varying, |other| other == key);
             self.curves.iter().any(|other| value(other) != value(curve))
         };
-        first(curve).label(self.varying, |key| key != "size" && wanted(key) && differs(key))
+        // A default that changes along the curve does not describe it.
+        let is_steady = |key: &str| {
+            let value =
+                |cell: &usize| self.record.cells[*cell].label(self.varying, |other| other == key);
+            key != "signal_every"
+                || curve.cells.iter().all(|cell| value(cell) == value(&curve.cells[0]))
+        };
+        first(curve).label(self.varying, |key| {
+            key != "size" && wanted(key) && differs(key) && is_steady(key)
+        })
     }
 
     fn explain(&self, curve: &Curve) -> Vec<String> {
@@ -146,7 +155,7 @@ impl Sweep<'_> {
     /// The record's own command, with these sizes and this list in place of its own.
     fn command(&self, sizes: &[u32], key: &str, values: &str) -> String {
         let flag = format!("--{}", key.replace('_', "-"));
-        let replaced = ["--size", &flag, "-o", "--output"];
+        let replaced = ["--size", &flag, "-o", "--output", "--html", "--csv"];
         let (mut words, mut given) =
             (vec!["rdmeter".to_owned()], self.record.command.iter().skip(1));
         while let Some(word) = given.next() {

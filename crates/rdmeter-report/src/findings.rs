@@ -4,6 +4,9 @@ use rdmeter_record::{Comparison, Record, SETTINGS, Setting, Verdict, units};
 
 const PLACEMENT: [&str; 4] = ["cpu", "peer_cpu", "irq", "peer_irq"];
 
+/// Ratios that read better as a change in percent than as a factor.
+const IN_PERCENT: std::ops::Range<f64> = 0.1..3.0;
+
 /// The comparisons of each pair of cells. The first is of its main figure.
 pub fn by_pair(record: &Record) -> Vec<&[Comparison]> {
     let same_pair =
@@ -76,14 +79,18 @@ fn percent(percent: f64) -> String {
 }
 
 pub fn relative(ratio: f64) -> String {
-    match ratio {
-        0.1..3.0 => signed(100.0 * (ratio - 1.0), percent),
-        _ => format!("{}×", units::significant(ratio)),
-    }
+    if IN_PERCENT.contains(&ratio) { signed(100.0 * (ratio - 1.0), percent) } else { times(ratio) }
+}
+
+fn times(ratio: f64) -> String {
+    format!("{}×", units::significant(ratio))
 }
 
 pub fn interval(comparison: &Comparison) -> Option<String> {
-    comparison.ci.map(|[low, high]| format!("{} to {}", relative(low), relative(high)))
+    let show = |ends: [f64; 2]| {
+        ends.map(if ends.iter().all(|end| IN_PERCENT.contains(end)) { relative } else { times })
+    };
+    comparison.ci.map(|ends| show(ends).join(" to "))
 }
 
 pub fn verdict(comparison: &Comparison) -> &'static str {

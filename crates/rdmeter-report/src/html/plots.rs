@@ -107,7 +107,7 @@ impl Plots<'_> {
         };
         Some(Chart {
             title: "How long operations take".into(),
-            caption: "Over all of a cell's samples. The tail is spread out, and ends where ten samples are left.",
+            caption: "All of a cell's samples, out to where ten are left.",
             x: (Quantity::OneIn, "percentile"),
             y: (Quantity::Time, "latency"),
             is_joined: true,
@@ -238,7 +238,7 @@ impl Plots<'_> {
         };
         Some(Chart {
             title: "Run by run".into(),
-            caption: "In the order in which they ran. Lines that move together show a change in the machine.",
+            caption: "Lines that move together show a change in the machine.",
             x: (Quantity::Count, "run"),
             y: y_of(metric),
             is_joined: true,
@@ -267,7 +267,7 @@ impl Plots<'_> {
         };
         Some(Chart {
             title: "Within a run".into(),
-            caption: "What was delivered in each interval of the run that had the longest gap.",
+            caption: "What was delivered in the run that had the longest gap.",
             x: (Quantity::Elapsed, "time"),
             y: (Quantity::Bandwidth, "Gbit/s"),
             is_joined: true,

@@ -37,6 +37,11 @@ pub fn read(lines: &[Line<'_>], import: &mut Import) -> Result<(), String> {
         .try_for_each(|block| read_block(block, import))
 }
 
+/// Even a part of a row has no letter, and a line of one number is the end of a folded banner.
+fn is_figures(text: &str) -> bool {
+    text.contains(' ') && text.split_whitespace().all(|word| number(word).is_some())
+}
+
 fn read_block(block: &[Line<'_>], import: &mut Import) -> Result<(), String> {
     let banner = block[0];
     let name =
@@ -52,9 +57,9 @@ fn read_block(block: &[Line<'_>], import: &mut Import) -> Result<(), String> {
     };
     let mut settings =
         Settings { test, transport: Some(transport), op: Some(Op::Send), ..Settings::default() };
-    let Some(first) = block[1..].iter().position(|line| {
-        line.text.starts_with(|c: char| c.is_ascii_digit()) || looks_like_a_row(line.text)
-    }) else {
+    let Some(first) =
+        block[1..].iter().position(|line| is_figures(line.text) || looks_like_a_row(line.text))
+    else {
         if block.iter().any(|line| line.text.contains("THROUGHPUT=")) {
             return Err(banner
                 .refuse("only netperf's classic tables are read: run it without -k, -o or -O"));
@@ -105,11 +110,14 @@ fn read_block(block: &[Line<'_>], import: &mut Import) -> Result<(), String> {
     let (seconds, demands) = match (test, transport) {
         (Test::Rpc, _) => {
             let row = row(0, 6, 10)?;
-            let burst = banner
-                .text
-                .split("first burst ")
+            // The banner is long, and may have been folded.
+            let heading: Vec<_> =
+                block[..first].iter().flat_map(|line| line.text.split_whitespace()).collect();
+            let burst = heading
+                .iter()
+                .skip_while(|word| **word != "burst")
                 .nth(1)
-                .and_then(|rest| rest.split(' ').next()?.parse::<u32>().ok());
+                .and_then(|burst| burst.parse::<u32>().ok());
             let depth = u64::from(burst.unwrap_or(0)) + 1;
             (settings.size, settings.response_size, settings.depth) =
                 (Some(size(row[2])?), Some(size(row[3])?), Count::try_from(depth).ok());
