@@ -3,6 +3,7 @@
 mod adaptive;
 mod bare;
 mod ceiling;
+mod cluster;
 mod programs;
 mod rounds;
 mod sockets;
@@ -52,19 +53,31 @@ enum Benchmark {
     Adaptive,
     /// The same on Soft-RoCE, in a 6.12 guest
     AdaptiveVerbs,
+    /// Ten minutes of watching four links over tcp
+    Watch,
+    /// Planning, merging and reporting a large mesh, in simulation
+    Mesh,
+}
+
+enum Recipe {
+    /// The kernels that it runs on in the lab, its rounds, and what fills its table.
+    Rounds(&'static [&'static str], u32, Fill),
+    /// One that compares nothing. It prints a table of its own, and says whether all was met.
+    Alone(fn() -> Result<bool>),
 }
 
 impl Benchmark {
-    /// The kernels that it runs on in the lab, its rounds, and what fills its table.
-    fn recipe(self) -> (&'static [&'static str], u32, Fill) {
+    fn recipe(self) -> Recipe {
         match self {
-            Self::Ceiling => (&[], 21, ceiling::beside_perftest),
-            Self::Scaling => (&[], 31, ceiling::scaling),
-            Self::Agreement => (&["6.1"], 30, soft_roce::agreement),
-            Self::SoftRoce => (&["6.1", "6.12"], 10, soft_roce::no_slower),
-            Self::Sockets => (&[], 15, sockets::beside_rivals),
-            Self::Adaptive => (&[], 6, adaptive::on_shm),
-            Self::AdaptiveVerbs => (&["6.12"], 10, adaptive::on_verbs),
+            Self::Ceiling => Recipe::Rounds(&[], 21, ceiling::beside_perftest),
+            Self::Scaling => Recipe::Rounds(&[], 31, ceiling::scaling),
+            Self::Agreement => Recipe::Rounds(&["6.1"], 30, soft_roce::agreement),
+            Self::SoftRoce => Recipe::Rounds(&["6.1", "6.12"], 10, soft_roce::no_slower),
+            Self::Sockets => Recipe::Rounds(&[], 15, sockets::beside_rivals),
+            Self::Adaptive => Recipe::Rounds(&[], 6, adaptive::on_shm),
+            Self::AdaptiveVerbs => Recipe::Rounds(&["6.12"], 10, adaptive::on_verbs),
+            Self::Watch => Recipe::Alone(cluster::watch),
+            Self::Mesh => Recipe::Alone(cluster::mesh),
         }
     }
 }
@@ -72,7 +85,13 @@ impl Benchmark {
 /// Returns whether every target was met.
 fn run(benchmark: Benchmark, cli: &Cli) -> Result<bool> {
     let name = benchmark.to_possible_value().ok_or("it has no name")?;
-    let (kernels, rounds, fill) = benchmark.recipe();
+    let (kernels, rounds, fill) = match benchmark.recipe() {
+        Recipe::Rounds(kernels, rounds, fill) => (kernels, rounds, fill),
+        Recipe::Alone(run) => {
+            println!("\n{}\n", name.get_name());
+            return run();
+        }
+    };
     let rounds = cli.rounds.unwrap_or(rounds);
     if kernels.is_empty() || std::env::var_os("LAB_ADDR").is_some() {
         let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease")?;

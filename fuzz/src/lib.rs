@@ -57,8 +57,11 @@ fn can_be_shown_and_saved(record: &Record) {
     for view in views {
         assert!(!view.contains(|c: char| c.is_control() && c != '\n'), "{view:?}");
     }
-    let saved = serde_json::to_string(&record).expect("a record can be saved");
-    assert_eq!(saved.parse::<Record>().map(|again| again.cells.len()), Ok(record.cells.len()));
+    let saved = record.to_json();
+    assert_eq!(
+        saved.parse::<Record>().map(|again| again.each_cell().count()),
+        Ok(record.each_cell().count())
+    );
 }
 
 /// A plan makes a bounded number of cells, or is refused with a reason.

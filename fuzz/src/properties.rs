@@ -129,6 +129,12 @@ fn peers_goals_units_and_faults_are_read_or_refused() {
     }
     for_likely_text(|text| {
         reads_back::<Peer>(text);
+        assert!(
+            rdmeter_record::mesh::read_hosts(text)
+                .iter()
+                .flatten()
+                .all(|(line, host)| *line == 1 && !host.is_empty())
+        );
         reads_back::<Address>(text);
         reads_back::<Goal>(text);
         reads_back::<Percent>(text);

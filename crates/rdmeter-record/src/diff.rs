@@ -15,6 +15,9 @@ impl Record {
     /// The cells of `before` and then those of `after`. What differed, or has no match, is in the
     /// warnings. It fails, with the reason, if nothing can be compared.
     pub fn diff(before: &Self, after: &Self, margin: f64) -> Result<Self, String> {
+        if before.mesh.is_some() || after.mesh.is_some() {
+            return Err("a mesh has one short run for each pair, which cannot support a verdict: measure a pair with lat or bw, or compare what report --csv gives".into());
+        }
         let pairs = matches(before, after);
         let mut both = Self { margin_pct: Some(units::percent(margin)), ..Self::default() };
         for (side, record) in [("before", before), ("after", after)] {
@@ -82,6 +85,7 @@ impl Record {
                 "from-qperf",
                 "from-netperf",
                 "two-sides",
+                "one-process",
                 "size-unknown",
                 "unfinished",
                 "left-out",

@@ -10,8 +10,10 @@ mod goal;
 mod grid;
 mod histogram;
 mod job;
+mod link;
 mod load;
 mod machine;
+pub mod mesh;
 mod placement;
 mod plan;
 mod record;
@@ -37,6 +39,7 @@ pub use histogram::{Histogram, Latency};
 pub use job::{
     Fabric, Impossible, Job, OpenLoop, Rpc, Side, Solicit, Stream, VerbsOptions, Workload,
 };
+pub use link::{Link, LinkEvent, LinkState, LinkStatus, Observation, Tolerance};
 pub use load::{Arrivals, Moderation, Percent, Time};
 pub use machine::{BlueFlame, Clock, Host, Port, Virtualisation};
 pub use placement::Placement;

@@ -1,11 +1,13 @@
 //! The record: all runs of an experiment, and the machines that made them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::mesh::{self, Mesh};
 use crate::values::{Connect, DeviceName, Mtu, QpType, Transport};
 use crate::{
     Comparison, Curve, Ends, FEWEST_ROUNDS, Figures, Histogram, Host, Plan, Port, Schedule, Series,
@@ -49,6 +51,8 @@ pub struct Record {
     pub curves: Vec<Curve>,
     /// Which rates met the goal of `--slo`.
     pub slo: Option<Slo>,
+    /// From `mesh`. In memory that holds the pairs, and `cells` is empty.
+    pub mesh: Option<Mesh>,
     /// What a reader should know before trusting the figures.
     pub warnings: Vec<Warning>,
 }
@@ -62,6 +66,12 @@ pub struct Cell {
     pub peer: String,
     /// The settings, with `auto` replaced by what it became.
     pub settings: Settings,
+    /// In a mesh, the place of what was asked for among its variants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variant: Option<u32>,
+    /// In a mesh, whether it was a suspect. Only then does it have its runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub measured_again: bool,
     /// What went wrong, or why it was skipped. Runs that finished are kept.
     pub error: Option<String>,
     /// Whether `error` says that the cell cannot run here, which is no failure.
@@ -116,6 +126,7 @@ impl Default for Record {
             wake_ups: Vec::new(),
             curves: Vec::new(),
             slo: None,
+            mesh: None,
             warnings: Vec::new(),
         }
     }
@@ -129,6 +140,7 @@ impl FromStr for Record {
         struct Heading {
             format: String,
             version: u64,
+            mesh: Option<serde_json::Value>,
         }
         let remedy = "save one with -o";
         match serde_json::from_str::<Heading>(text) {
@@ -141,7 +153,9 @@ impl FromStr for Record {
             Ok(Heading { version, .. }) if version > VERSION.into() => Err(format!(
                 "it has version {version} of the format, and this rdmeter knows only {VERSION}: upgrade rdmeter"
             )),
-            Ok(_) => serde_json::from_str(text).map_err(|cause| format!("it is damaged ({cause})")),
+            Ok(Heading { mesh, .. }) => mesh
+                .map_or_else(|| serde_json::from_str(text), |mesh| mesh::read(text, mesh))
+                .map_err(|cause| format!("it is damaged ({cause})")),
         }
     }
 }
@@ -150,6 +164,30 @@ impl Record {
     /// The JSON Schema of what this release writes.
     pub fn schema() -> serde_json::Value {
         schemars::schema_for!(Self).into()
+    }
+
+    /// As a file has it, on one line.
+    pub fn to_json(&self) -> String {
+        let written = self
+            .mesh
+            .as_ref()
+            .map_or_else(|| serde_json::to_string(self), |mesh| mesh::write(self, mesh));
+        written.expect("a record's keys are text") + "\n"
+    }
+
+    /// Its cells, or its mesh's pairs as cells.
+    pub fn each_cell(&self) -> impl Iterator<Item = Cow<'_, Cell>> {
+        let pairs = self
+            .mesh
+            .iter()
+            .flat_map(|mesh| mesh.pairs.iter().map(|pair| Cow::Owned(mesh.cell(pair))));
+        self.cells.iter().map(Cow::Borrowed).chain(pairs)
+    }
+
+    /// Whether anything was measured.
+    pub fn has_figures(&self) -> bool {
+        self.cells.iter().any(|cell| !cell.runs.is_empty())
+            || self.mesh.as_ref().is_some_and(Mesh::has_figures)
     }
 
     /// A record of `plan` with no runs yet.
@@ -186,7 +224,9 @@ impl Record {
     /// Whether a run failed, or no cell could run.
     pub fn failed(&self) -> bool {
         self.cells.iter().any(|cell| cell.error.is_some() && !cell.skipped)
-            || self.cells.iter().all(|cell| cell.runs.is_empty())
+            || self.mesh.as_ref().is_some_and(Mesh::failed)
+            || self.warnings.iter().any(|warning| warning.code == Mesh::INTERRUPTED)
+            || !self.has_figures()
     }
 
     /// The settings whose values differ between cells. One that only follows another is no second

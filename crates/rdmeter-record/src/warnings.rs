@@ -45,7 +45,7 @@ pub(crate) fn find(record: &Record) -> Vec<Warning> {
     found
 }
 
-fn about_the_setup(record: &Record) -> Vec<Warning> {
+pub(crate) fn about_the_setup(record: &Record) -> Vec<Warning> {
     let mut found = Vec::new();
     let ran = || record.cells.iter().filter(|cell| !cell.runs.is_empty());
     if record.hosts.values().any(|host| host.virtualisation == Some(Virtualisation::Emulated)) {

@@ -20,7 +20,8 @@ const VERDICTS: [&str; 5] = [" is higher", " is lower", " is the same", "  highe
 pub fn coloured(text: &str) -> String {
     let paint = |text: &str, style: &str| format!("\x1b[{style}m{text}\x1b[0m");
     let line = |line: &str| {
-        let is_title = ["lat: ", "bw: ", "rpc: "].iter().any(|test| line.starts_with(test));
+        let is_title =
+            ["mesh of ", "lat: ", "bw: ", "rpc: "].iter().any(|test| line.starts_with(test));
         match STARTS
             .iter()
             .find_map(|(start, style)| Some((start, style, line.strip_prefix(start)?)))

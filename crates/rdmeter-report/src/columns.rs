@@ -36,7 +36,7 @@ pub fn results(test: Test) -> &'static [Column] {
             "local\nCPU", "the CPU time of this end's worker, in percent of one core" => |cell| cell.figures.cpu.local.process_pct.map(percent),
             "CPU\nper op", "that end's CPU time for each operation" => |cell| cell.figures.cpu.local.ns_per_op.map(units::time),
             "peer\nCPU", "the same for the far end's worker" => |cell| cell.figures.cpu.peer.process_pct.map(percent),
-            "CPU\nper op", "" => |cell| cell.figures.cpu.peer.ns_per_op.map(units::time),
+            "peer CPU\nper op", "" => |cell| cell.figures.cpu.peer.ns_per_op.map(units::time),
             "sleeps\nper op", "how often this end went to sleep" => |cell| cell.figures.sleeps_per_op.map(fraction),
         },
         Test::Rpc => columns! {
@@ -60,7 +60,7 @@ pub fn results(test: Test) -> &'static [Column] {
             "local\nCPU", "the CPU time of this end's worker, in percent of one core" => |cell| cell.figures.cpu.local.process_pct.map(percent),
             "CPU\nper byte", "that end's CPU time for each byte delivered" => |cell| cell.figures.cpu.local.ns_per_byte.map(units::time),
             "peer\nCPU", "the same for the far end's worker" => |cell| cell.figures.cpu.peer.process_pct.map(percent),
-            "CPU\nper byte", "" => |cell| cell.figures.cpu.peer.ns_per_byte.map(units::time),
+            "peer CPU\nper byte", "" => |cell| cell.figures.cpu.peer.ns_per_byte.map(units::time),
             "longest\ngap", "the longest that any run went without a delivery" => |cell| cell.figures.longest_gap_ns.map(|gap| units::time(gap as f64)),
         },
     }

@@ -1,6 +1,6 @@
 //! What failed, missed a goal, or got worse: one line each.
 
-use rdmeter_record::{Cell, Comparison, Goal, Record};
+use rdmeter_record::{Comparison, Goal, Record};
 
 use crate::findings;
 
@@ -20,6 +20,9 @@ pub fn regressions(both: &Record, margin: f64) -> Vec<String> {
 
 /// One line for each different error, with the cells that it befell.
 pub fn problems(record: &Record) -> Vec<String> {
+    if let Some(mesh) = &record.mesh {
+        return crate::mesh::problems(mesh);
+    }
     let varying = record.varying();
     let mut found: Vec<((bool, &String), Vec<String>)> = Vec::new();
     for cell in &record.cells {
@@ -46,15 +49,21 @@ pub fn problems(record: &Record) -> Vec<String> {
 
 /// One line for each cell that misses a goal. A cell that never ran, being skipped, misses none.
 pub fn misses(record: &Record, goals: &[Goal]) -> Vec<String> {
-    let varying = record.varying();
-    let cells = record.cells.iter().filter(|cell| !cell.skipped || !cell.runs.is_empty());
-    let pairs = cells.flat_map(|cell| goals.iter().map(move |goal| (cell, goal)));
-    let line = |(cell, goal): (&Cell, &Goal)| {
-        let label = Some(cell.label(&varying, |_| true))
-            .filter(|label| !label.is_empty())
-            .map(|label| format!(" [{label}]"));
-        let figure = goal.show(&cell.figures).unwrap_or("not measured".into());
-        format!("Missed {goal}{}: it was {figure}", label.unwrap_or_default())
-    };
-    pairs.filter(|(cell, goal)| !goal.is_met(&cell.figures)).map(line).collect()
+    let (varying, mut lines) = (record.varying(), Vec::new());
+    let cells = record.each_cell().take(if goals.is_empty() { 0 } else { usize::MAX });
+    for cell in cells.filter(|cell| !cell.skipped || !cell.runs.is_empty()) {
+        for goal in goals.iter().filter(|goal| !goal.is_met(&cell.figures)) {
+            let label = if record.mesh.is_some() {
+                format!("{} to {}", cell.local, cell.peer)
+            } else {
+                cell.label(&varying, |_| true)
+            };
+            let figure = goal.show(&cell.figures).unwrap_or("not measured".into());
+            lines.push(format!(
+                "Missed {goal}{}: it was {figure}",
+                format!(" {}", findings::bracketed(&label)).trim_end()
+            ));
+        }
+    }
+    lines
 }

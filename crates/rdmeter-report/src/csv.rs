@@ -56,8 +56,8 @@ pub fn csv(records: &[(String, &Record)]) -> String {
             record.warnings.iter().map(|warning| warning.code.as_str()).collect();
         codes.sort_unstable();
         codes.dedup();
-        for Cell { local, peer, settings: own, error, runs, figures: measured, .. } in &record.cells
-        {
+        for cell in record.each_cell() {
+            let Cell { local, peer, settings: own, error, runs, figures: measured, .. } = &*cell;
             let (values, measured) = (json!(own), json!(measured));
             let show = |value: Option<&Value>| match value {
                 None | Some(Value::Null) => String::new(),

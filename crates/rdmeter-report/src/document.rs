@@ -37,6 +37,11 @@ impl Document {
         let (cells, varying) = (measured(record), record.varying());
         let notes = record.warnings.iter().map(|warning| warning.message.clone()).collect();
         let mut document = Self { notes, ..Self::default() };
+        if let Some(mesh) = &record.mesh {
+            document.problems = complaints::problems(record);
+            crate::mesh::describe(record, mesh, &mut document);
+            return document;
+        }
         // A diff's warnings have its failures, and its cells are those of two other records.
         if !record.is_diff() {
             document.problems = complaints::problems(record);

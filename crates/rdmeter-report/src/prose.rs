@@ -29,7 +29,10 @@ pub fn title(record: &Record, cells: &[&Cell]) -> Option<String> {
     let shared = |key: &str| {
         let setting = rdmeter_record::SETTINGS.iter().find(|setting| setting.key == key)?;
         let values = || cells.iter().find_map(|cell| setting.show(&cell.settings));
-        varying.iter().all(|setting| setting.key != key).then(values)?
+        let lacks = |cell: &&Cell| setting.show(&cell.settings).is_none();
+        let is_partial = cells.iter().any(|cell| cell.settings.test != first.settings.test)
+            && cells.iter().any(lacks);
+        (!is_partial && varying.iter().all(|setting| setting.key != key)).then(values)?
     };
     let size = shared("size").and(first.settings.size).map(|size| units::bytes(size.get().into()));
     let on = shared("qp").map(|qp| format!("on {qp}"));

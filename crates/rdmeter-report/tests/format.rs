@@ -55,7 +55,7 @@ fn every_saved_record_opens_whole_and_a_newer_one_is_refused() {
     for text in saved() {
         assert_kept(
             &serde_json::from_str(&text).unwrap(),
-            &json!(text.parse::<Record>().unwrap()),
+            &serde_json::from_str(&text.parse::<Record>().unwrap().to_json()).unwrap(),
             "",
         );
         let refusal =

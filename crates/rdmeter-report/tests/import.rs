@@ -205,9 +205,68 @@ fn netperf_gives_rates_and_service_demands() {
     assert_near(burst.latency_ns.as_ref().unwrap().mean, 4e9 / 9521.48);
 }
 
+#[test]
+fn the_two_sides_are_one_run_in_two_files_too() {
+    let (text, mut import) = (printed("perftest-send-bw-both-sides.txt"), Import::default());
+    let (server, client) = text.split_at(text.rfind("                    Send BW").unwrap());
+    assert!(Import::is_servers(server) && !Import::is_servers(client));
+    [client, server].iter().for_each(|side| import.read(side).unwrap());
+    assert_eq!(import.finish(), read(&text).unwrap());
+}
+
+#[test]
+fn what_is_unfinished_or_doubtful_is_never_passed_off_as_whole() {
+    let (sweep, next) = (
+        printed("perftest-write-bw-sweep.txt"),
+        printed("perftest-read-lat.txt").replace("Device not", "$ next\nDevice not"),
+    );
+    let before = |mark| &sweep[..sweep.find(mark).unwrap()];
+    let warns =
+        |text: &str, code| read(text).unwrap().warnings.iter().any(|warning| warning.code == code);
+    assert!(warns(
+        &format!("{}{}", before(" 64 "), &next[next.rfind("-\n      ").unwrap() - 86..]),
+        "unfinished"
+    ));
+    assert!(
+        read(&format!("{}{next}", before(" #bytes"))).unwrap().failed(),
+        "it hung before its table"
+    );
+    assert_eq!(
+        read(&sweep.replace("\n 64 ", "\nlibibverbs: Warning: failed to load driver\n 64 ")),
+        read(&sweep)
+    );
+    let row = sweep.lines().find(|line| line.starts_with(" 64 ")).unwrap();
+    assert!(warns(&sweep.replace(row, &[row; 5].join("\n")), "one-process"));
+
+    for text in
+        ["udp_bw:\n send_bw = 1 GB/sec\n", "tcp_lat:\n latency = 9 us\nfailed to connect to a\n"]
+    {
+        assert!(read(&format!("$ qperf a -m 1K udp_bw\n{text}")).unwrap().failed(), "{text}");
+    }
+    let size = |flags, more| {
+        read(&format!("$ qperf a {flags}\ntcp_bw:\n bw = 1 GB/sec\n{more}")).unwrap().cells[0]
+            .settings
+            .size
+            .map(Size::get)
+    };
+    assert_eq!(
+        [
+            size("-m 64 tcp_lat -m 64K", ""),
+            size("-m 64 -oo msg_size:1:4:*2", ""),
+            size("-m 1472", "msg_size = 1.47 KB\n")
+        ],
+        [None, None, Some(1472)]
+    );
+    let stream = printed("netperf.txt");
+    assert_eq!(
+        read(&(stream.replace("TCP STREAM", "TCP MAERTS") + &stream)).unwrap().cells.len(),
+        7
+    );
+}
+
 type Saving = fn(usize, &str) -> String;
 
-const SAVINGS: [Saving; 13] = [
+const SAVINGS: [Saving; 15] = [
     |_, line| format!("{line}\r"),
     |_, line| format!("> {line}"),
     |_, line| format!("\x1b[1;32m{line}\x1b[0m"),
@@ -215,6 +274,8 @@ const SAVINGS: [Saving; 13] = [
     |number, line| format!("[{:>5}.{number:06}] {line}", number * 7),
     |number, line| format!("Jan  2 03:04:{:02} node7 job[99]: {line}", number % 60),
     |number, line| format!("{:>6}\t{line}", number + 1),
+    |number, line| format!("{}: {line}", 1_700_000_000 + number / 3),
+    |number, line| format!("[{}] {line}", 100 + number / 3),
     |_, line| format!(" 3: {line}"),
     |_, line| format!("[1,0]<stdout>:{line}"),
     |_, line| line.trim_start().into(),
@@ -308,13 +369,15 @@ fn what_cannot_be_read_for_certain_is_refused_with_its_line() {
         (latency.replace(" 4096    200", "warning: late 4096    200"), "not a whole row"),
         (latency.replace("336.49", "936.49"), "out of order"),
         (latency.replace(": RC", ": XRC"), "connection type XRC"),
-        (format!("$ ib_read_lat -C host\n{latency}"), "prints cycles"),
+        (format!("$ ib_read_lat -FC host\n{latency}"), "prints cycles"),
         (
             printed("perftest-write-bw-sweep.txt").replace("[MB/sec]", "[Gb/sec]"),
             "not its size times its rate",
         ),
         (printed("perftest-write-bw.json").replace("},\n}", ""), "cut short"),
         (printed("qperf-sockets.txt").replace("27.3", "27,3"), "not a number and a unit"),
+        (printed("netperf.txt").replace("586.23", "58"), "not a whole row"),
+        (printed("netperf.txt") + "212992 212992 1 1 1.00 9000.00\n", "no banner"),
         (printed("netperf.txt").replace("10^6bits/sec  ", "furlongs"), "known units"),
     ] {
         let refusal = read(&text).unwrap_err();

@@ -23,7 +23,7 @@ if (document.documentElement.scrollWidth > document.documentElement.clientWidth)
 
 for (const chart of all("svg.chart, svg.interval")) {
   chart.scrollIntoView({ block: "center", inline: "center" });
-  const [frame, texts, marks] = [box(chart), all("text", chart), all(".mark", chart)];
+  const [frame, texts, marks] = [box(chart), all("text", chart), all(".mark, .square", chart)];
   for (const part of [...texts, ...marks]) {
     const { left, right, top, bottom } = box(part);
     const isInside = left >= frame.left - 1 && right <= frame.right + 1 && top >= frame.top - 1 && bottom <= frame.bottom + 1;
@@ -44,6 +44,6 @@ output.textContent = JSON.stringify({
   faults: [...new Set(faults)],
   isDark: page < 0.5,
   headings: all("h2, figcaption b").map((heading) => heading.textContent),
-  tips: all(".mark > title").map((title) => title.textContent),
+  tips: all(".mark > title, .square > title").map((title) => title.textContent),
 });
 document.body.replaceChildren(output);

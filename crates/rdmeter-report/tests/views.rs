@@ -30,7 +30,7 @@ fn hostile() -> Record {
 }
 
 fn all() -> Vec<Record> {
-    ["lat", "bw", "rpc", "placement", "diff", "failed", "import"]
+    ["lat", "bw", "rpc", "placement", "diff", "failed", "import", "mesh"]
         .map(saved)
         .into_iter()
         .chain([hostile()])
@@ -57,7 +57,7 @@ fn the_terminal_fits_a_hundred_columns_and_ends_in_a_sentence() {
     for record in all()
         .iter()
         .chain([&wide])
-        .filter(|record| !record.failed() || record.cells[0].local == HOSTILE)
+        .filter(|record| !record.failed() || record.hosts.contains_key(HOSTILE))
     {
         let text = rdmeter_report::terminal(record);
         assert!(
@@ -79,7 +79,7 @@ fn csv_has_the_records_own_numbers_and_no_formula() {
     );
     let rows: Vec<std::collections::HashMap<String, String>> =
         csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
-    assert_eq!(rows.len(), records.iter().map(|record| record.cells.len()).sum::<usize>());
+    assert_eq!(rows.len(), records.iter().map(|record| record.each_cell().count()).sum::<usize>());
     let (row, cell) = (&rows[1], &records[0].cells[1]);
     assert_eq!(row["latency_ns.p50"].parse().ok(), cell.figures.latency_ns.as_ref().unwrap().p50);
     assert_eq!([&row["wait"], &row["size"], &row["latency_ns.p999"]], ["event", "64", ""]);
@@ -167,6 +167,7 @@ fn the_page_draws_every_chart_in_light_and_dark_and_loads_nothing() {
             "Comparisons",
             "Run by run",
             "Within a run",
+            "Pair by pair",
             "Machines",
         ] {
             assert!(seen["headings"].as_array().unwrap().contains(&heading.into()), "{heading}");

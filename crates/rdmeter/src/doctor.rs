@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdmeter_engine::control::{Peer, examine};
 use rdmeter_record::{Checkup, Count, DeviceName, Health, Lists, Plan, Test};
 
-use crate::measure::positive_time;
+use crate::running::positive_time;
 use crate::{Failure, Outcome, console};
 
 #[derive(clap::Args)]

@@ -5,15 +5,19 @@ mod diff;
 mod doctor;
 mod lab;
 mod measure;
+mod mesh;
+mod metrics;
 mod plan_file;
 mod progress;
 mod read;
 mod report;
+mod running;
 mod save;
 mod serve;
 mod settings;
 mod signals;
 mod views;
+mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -76,6 +80,12 @@ enum Command {
     Report(report::Options),
     /// Make a record of perftest's, qperf's or netperf's output
     Import(report::ImportOptions),
+    /// Probe links for as long as it runs, and say when one is slow, lossy or down
+    #[command(after_help = watch::HELP)]
+    Watch(watch::Options),
+    /// Measure all pairs of a cluster, and name the host or the pair that stands out
+    #[command(after_help = mesh::HELP, mut_args = mesh::own_help)]
+    Mesh(mesh::Options),
     /// Run a command in a throw-away guest that has Soft-RoCE
     #[command(after_help = lab::HELP)]
     Lab(lab::Options),
@@ -158,6 +168,8 @@ fn run(command: Command) -> Outcome {
         Command::Serve(options) => return serve::run(&options),
         Command::Doctor(options) => return doctor::run(options),
         Command::Lab(options) => return lab::run(options),
+        Command::Watch(options) => return watch::run(options),
+        Command::Mesh(options) => return mesh::run(options),
         Command::Report(options) => return report::run(&options),
         Command::Import(options) => return report::import(&options),
         Command::Diff(options) => return diff::run(&options),

@@ -35,7 +35,7 @@ fn limited(path: &Path, most: impl Fn(&[u8]) -> u64) -> Result<String, Failure> 
             &format!("it is larger than {}, the most that is read: split it", units::bytes(most)),
         ));
     }
-    rdmeter_record::text::decode(&bytes).map_err(|reason| refusal(path, &reason))
+    rdmeter_record::text::decode(bytes).map_err(|reason| refusal(path, &reason))
 }
 
 /// Whether it is meant to be one. It may yet be damaged.

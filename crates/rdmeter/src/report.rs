@@ -41,6 +41,7 @@ pub fn run(options: &Options) -> Outcome {
 
 pub fn import(options: &ImportOptions) -> Outcome {
     let mut import = Import::default();
+    let mut servers = Vec::new();
     for path in &options.files {
         let text = read::text(path, LARGEST_IMPORT)?;
         if read::is_record(&text) {
@@ -49,6 +50,12 @@ pub fn import(options: &ImportOptions) -> Outcome {
                 "it is a record of rdmeter's already: give it to report or diff",
             ));
         }
+        match Import::is_servers(&text) {
+            true => servers.push((path, text)),
+            false => import.read(&text).map_err(|reason| read::refusal(path, &reason))?,
+        }
+    }
+    for (path, text) in servers {
         import.read(&text).map_err(|reason| read::refusal(path, &reason))?;
     }
     let record = import.finish();

@@ -9,7 +9,7 @@ use rdmeter_engine::control::{
 use rdmeter_record::units::parse_bytes;
 use signal_hook::iterator::Signals;
 
-use crate::measure::{positive_count, positive_time};
+use crate::running::{positive_count, positive_time};
 use crate::{Outcome, console};
 
 #[derive(clap::Args)]
@@ -29,24 +29,27 @@ pub struct Options {
     /// The largest message
     #[arg(long, value_name = "BYTES", default_value = "256M", value_parser = parse_bytes, help_heading = LIMITS)]
     max_size: u64,
-    /// The most memory for buffers and queues
+    /// The most memory for a run's buffers and queues
     #[arg(long, value_name = "BYTES", default_value = "4G", value_parser = parse_bytes, help_heading = LIMITS)]
     max_memory: u64,
-    /// The most queue pairs or sockets
+    /// The most queue pairs or sockets in a run
     #[arg(long, value_name = "N", default_value = "4096", value_parser = positive_count, help_heading = LIMITS)]
     max_queues: u64,
-    /// The most measuring threads
+    /// The most measuring threads in a run
     #[arg(long, value_name = "N", default_value = "64", value_parser = positive_count, help_heading = LIMITS)]
     max_threads: u64,
     /// The longest run
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = positive_time, help_heading = LIMITS)]
     max_time: Duration,
+    /// The most links that watchers may probe at a time, beside any measurement
+    #[arg(long, value_name = "N", default_value = "64", help_heading = LIMITS)]
+    max_watchers: u64,
     /// Serve one client on standard input and output, as ssh:// does
     #[arg(long, hide = true)]
     stdio: bool,
 }
 
-const LIMITS: &str = "Limits on each run";
+const LIMITS: &str = "Limits";
 
 pub fn run(options: &Options) -> Outcome {
     let worker = crate::worker_command(options.allow_tuning);
@@ -73,6 +76,8 @@ pub fn run(options: &Options) -> Outcome {
         queues: options.max_queues,
         threads: options.max_threads,
         time: options.max_time,
+        watchers: options.max_watchers,
+        clients: 1,
     };
     let server = Server::bind(options.listen.as_ref(), token, worker, limits)?;
     let address = server.address()?;

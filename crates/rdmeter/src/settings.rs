@@ -1,14 +1,38 @@
 //! A flag for every setting, made from its one declaration.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use rdmeter_record::{Lists, SETTINGS, Setting};
+use rdmeter_record::{Lists, SETTINGS, Setting, Test};
 
-/// The lists given for the [`Test`](rdmeter_record::Test) with this number.
+/// In place of a test's number: the settings of a watch, and those of a mesh.
+pub const WATCH: u8 = 10;
+pub const MESH: u8 = 11;
+const WATCHED: [&str; 11] = [
+    "transport",
+    "device",
+    "peer_device",
+    "gid_index",
+    "peer_gid_index",
+    "connect",
+    "qp",
+    "op",
+    "size",
+    "service_level",
+    "traffic_class",
+];
+
+/// The lists given for the [`Test`] with this number.
 pub struct SettingArgs<const TEST: u8>(pub Lists);
 
 impl<const TEST: u8> SettingArgs<TEST> {
     fn settings() -> impl Iterator<Item = &'static Setting> {
-        SETTINGS.iter().filter(|setting| setting.tests.iter().any(|&test| test as u8 == TEST))
+        SETTINGS.iter().filter(|setting| match TEST {
+            WATCH => WATCHED.contains(&setting.key),
+            // Steering is for a machine with one run on it.
+            MESH => {
+                setting.tests.iter().any(|&test| test != Test::Rpc) && !setting.key.ends_with("irq")
+            }
+            _ => setting.tests.iter().any(|&test| test as u8 == TEST),
+        })
     }
 }
 
@@ -18,7 +42,7 @@ fn flag(setting: &'static Setting) -> Arg {
         .long(setting.flag())
         .value_name(setting.value_name)
         .help(setting.help)
-        .help_heading("Settings (each takes a list, such as --wait poll,event; lists multiply)")
+        .help_heading("Settings (each takes a list, such as --size 64,4K; lists multiply)")
         .action(ArgAction::Append)
         .value_parser(check);
     match setting.key {

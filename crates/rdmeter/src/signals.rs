@@ -1,5 +1,8 @@
 //! The signals that ask a program to end.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 /// Without SIGHUP under `nohup`, which a handler would overrule.
@@ -10,4 +13,13 @@ pub fn ending() -> Vec<i32> {
         .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     let hangs_up = ignored.is_none_or(|mask| mask >> (SIGHUP - 1) & 1 == 0);
     [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangs_up.then_some(SIGHUP)).collect()
+}
+
+/// From now on they set `flag`, and end nothing.
+pub fn catch(flag: &Arc<AtomicBool>) -> Arc<AtomicBool> {
+    for signal in ending() {
+        // It fails only for a signal that cannot be caught.
+        let _ = signal_hook::flag::register(signal, flag.clone());
+    }
+    flag.clone()
 }

@@ -34,8 +34,9 @@ pub struct Files(Vec<(Destination, Render)>);
 fn json(records: &[Named<'_>]) -> String {
     records
         .iter()
-        .map(|(_, record)| serde_json::to_string(record).expect("a record's keys are text") + "\n")
-        .collect()
+        .map(|(_, record)| record.to_json())
+        .reduce(|all, next| all + &next)
+        .unwrap_or_default()
 }
 
 impl Views {
@@ -95,8 +96,7 @@ impl Files {
 
     /// For a record that was just measured. One that failed costs no older file.
     pub fn write_measured(self, record: &Record) -> Result<(), Failure> {
-        let (records, has_runs) =
-            ([(String::new(), record)], record.cells.iter().any(|cell| !cell.runs.is_empty()));
+        let (records, has_runs) = ([(String::new(), record)], record.has_figures());
         match record.failed() {
             true => self
                 .each(|destination, render| destination.write_beside(&render(&records), has_runs)),

@@ -35,6 +35,10 @@ impl Token {
         Ok(Self(hex::encode(random::<16>()?)))
     }
 
+    pub(super) fn from_text(text: String) -> Self {
+        Self(text)
+    }
+
     /// The secret itself, to show to the person who started the server.
     pub fn reveal(&self) -> &str {
         &self.0

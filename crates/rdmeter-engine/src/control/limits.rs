@@ -14,7 +14,7 @@ const THREAD_BYTES: u64 = 1 << 20;
 /// A socket's own buffers, about. The kernel's settings for TCP and UDP bound the rest.
 const SOCKET_BYTES: u64 = 512 << 10;
 
-/// Limits on each run. The flag of each is `--max-` and its name.
+/// Limits on each run, and on how many there are.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// A message's payload, in bytes.
@@ -27,15 +27,21 @@ pub struct Limits {
     pub threads: u64,
     /// From the start of its worker to the end.
     pub time: Duration,
+    /// Not on each run: the links that may be watched at a time.
+    pub watchers: u64,
+    /// Clients that may measure at a time. Two would disturb each other, unless that is the point.
+    pub clients: u64,
 }
 
 impl Limits {
-    /// For a far end that runs as the user who asks.
+    /// For a far end that runs as the user who asks, and for no one else.
     pub const NONE: Self = Self {
         size: u64::MAX,
         memory: u64::MAX,
         queues: u64::MAX,
         threads: u64::MAX,
+        watchers: u64::MAX,
+        clients: u64::MAX,
         time: Duration::from_secs(u32::MAX as u64),
     };
 

@@ -1,11 +1,12 @@
 //! Connections that are not yet at work. There is room for only so many, and a new one always
 //! gets in, so those that say nothing can neither lock a client out nor make the server grow.
 
-use std::net::{IpAddr, Shutdown, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 const PLACES: usize = 128;
 
+/// Room for connections that have yet to show what they want.
 #[derive(Default)]
 pub struct Lobby(Mutex<Vec<(IpAddr, Weak<TcpStream>)>>);
 
@@ -19,8 +20,24 @@ impl Lobby {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The next connection, where it is from, and its place.
+    pub fn accept(&self, listener: &TcpListener) -> (TcpStream, SocketAddr, Place) {
+        loop {
+            let accepted = listener.accept().and_then(|(stream, from)| {
+                stream.set_nodelay(true)?;
+                let place = self.enter(plain(from).ip(), stream.try_clone()?);
+                Ok((stream, plain(from), place))
+            });
+            match accepted {
+                Ok(accepted) => return accepted,
+                // Out of descriptors, most likely. Some will come free.
+                Err(_) => std::thread::sleep(std::time::Duration::from_millis(100)),
+            }
+        }
+    }
+
     /// If it is full, the oldest from the address that has the most is hung up on.
-    pub fn enter(&self, from: IpAddr, stream: TcpStream) -> Place {
+    fn enter(&self, from: IpAddr, stream: TcpStream) -> Place {
         let (mut waiting, stream) = (self.waiting(), Arc::new(stream));
         waiting.retain(|(_, stream)| stream.strong_count() > 0);
         if waiting.len() >= PLACES {
@@ -34,4 +51,10 @@ impl Lobby {
         waiting.push((from, Arc::downgrade(&stream)));
         Place { _stream: stream }
     }
+}
+
+/// An IPv4 client of an IPv6 socket has an address in IPv6 form.
+pub fn plain(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
 }

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rdmeter_record::{Clock, Counters, Finding, Job, Placement, Port, Schedule, Settings};
+use rdmeter_record::{
+    Clock, Counters, Finding, Job, Observation, Placement, Port, Schedule, Settings,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,6 +23,8 @@ pub enum Order {
     Describe,
     /// For the server: keep other measurements out for the rest of this session.
     Reserve,
+    /// For the server, in place of that: admit light probes, whatever else runs.
+    Watch,
     /// For the server: measure your machine's load with no run going.
     Idle,
     Prepare(Box<Assignment>),
@@ -60,6 +64,8 @@ pub struct Assignment {
     pub secret: [u8; 16],
     pub timeout: Duration,
     pub known_port: Option<Port>,
+    /// With this it is a watch: one probe in each such interval, without end.
+    pub pace: Option<Duration>,
     /// The local end's address, for the peer.
     pub other: Option<Value>,
 }
@@ -100,6 +106,8 @@ pub enum Reply {
     Progress,
     /// They did not, which for an end that only receives is no fault.
     Waiting,
+    /// In a watch, what was seen since the last of these.
+    Observed(Vec<Observation>),
     Measured,
     Sent(Vec<u64>),
     Report(Box<Report>),

@@ -11,6 +11,8 @@ mod end;
 mod experiment;
 mod limits;
 mod lobby;
+mod lookout;
+pub mod mesh;
 mod message;
 mod process;
 #[cfg(feature = "rehearsal")]
@@ -22,6 +24,8 @@ mod service;
 mod session;
 mod ssh;
 mod survey;
+mod terms;
+mod watch;
 mod wire;
 mod worker;
 
@@ -30,10 +34,13 @@ pub use auth::{TOKEN_VARIABLE, Token};
 pub use doctor::examine;
 pub use experiment::Experiment;
 pub use limits::Limits;
+pub use lobby::{Lobby, Place};
 pub use process::WorkerCommand;
 #[cfg(feature = "rehearsal")]
 pub use rehearsal::rehearse;
 pub use rig::Rig;
 pub use server::{Server, serve_stdio};
 pub use session::Access;
+pub use terms::{LARGEST_PROBE, SHORTEST_INTERVAL};
+pub use watch::Watch;
 pub use worker::work;

@@ -10,7 +10,7 @@ use rdmeter_record::{Ends, Figures, Job};
 use super::assemble::{Shared, assemble};
 use super::auth::{self, LONGEST_HANDSHAKE_LINE};
 use super::message::{Order, Reply};
-use super::service::Terms;
+use super::terms::{Purpose, Terms};
 use super::wire::Wire;
 use super::{Limits, Token, WorkerCommand};
 use crate::transport::Role;
@@ -39,13 +39,14 @@ pub fn rehearse(bytes: &[u8]) -> usize {
         queues: 4096,
         threads: 64,
         time: Duration::from_secs(600),
+        ..Limits::NONE
     };
     let terms = Terms::new(WorkerCommand { program: "".into(), arguments: Vec::new() }, limits);
     let (mut job, mut first_report, mut runs) = (None, None, 0);
     for line in bytes.split(|&byte| byte == b'\n') {
         if let Ok(Order::Prepare(mut asked) | Order::Survey(mut asked)) =
             serde_json::from_slice(line)
-            && terms.vet(&mut asked, None).is_ok()
+            && terms.vet(&mut asked, Purpose::Measure, None).is_ok()
         {
             let setup = asked.setup().expect("what was vetted can be set up");
             assert!(

@@ -12,7 +12,7 @@ use super::assemble::{Shared, assemble};
 use super::end::End;
 use super::message::{Assignment, Order, Reply, pick};
 use super::process::{Worker, WorkerCommand};
-use super::run::Conductor;
+use super::run::{Company, Conductor};
 use super::session::{Access, Session};
 use super::survey::Survey;
 use crate::error::{failed, unsupported};
@@ -44,6 +44,7 @@ pub struct Rig<'a> {
     interrupted: &'a AtomicBool,
     paths: Vec<Path>,
     is_stalled: bool,
+    pub(super) company: Option<&'a mut dyn Company>,
 }
 
 impl<'a> Rig<'a> {
@@ -55,10 +56,20 @@ impl<'a> Rig<'a> {
         access: &Access,
         interrupted: &'a AtomicBool,
     ) -> Result<Self> {
+        Self::open(&Order::Reserve, worker, peer, access, interrupted)
+    }
+
+    pub(super) fn open(
+        admission: &Order,
+        worker: WorkerCommand,
+        peer: Option<&Peer>,
+        access: &Access,
+        interrupted: &'a AtomicBool,
+    ) -> Result<Self> {
         let local = Machine::this();
         let (mut session, peer) = peer.map(|peer| Session::open(peer, access)).transpose()?.unzip();
         if let Some(session) = &mut session {
-            session.ask(&Order::Reserve, pick!(Reply::Reserved => ()))?;
+            session.ask(admission, pick!(Reply::Reserved => ()))?;
         }
         let machines = Ends { peer: peer.unwrap_or_else(|| local.clone()), local };
         Ok(Self {
@@ -69,6 +80,7 @@ impl<'a> Rig<'a> {
             interrupted,
             paths: Vec::new(),
             is_stalled: false,
+            company: None,
         })
     }
 
@@ -268,6 +280,7 @@ impl<'a> Rig<'a> {
             secret,
             timeout: self.timeout,
             known_port: known_port.clone(),
+            pace: self.company.as_ref().and_then(|company| company.pace()),
             other: None,
         };
         Ok(Ends {
@@ -282,6 +295,8 @@ impl<'a> Rig<'a> {
             Some(session) => End::Served(session),
             None => End::Own(Worker::spawn(&self.worker, settings, Role::Peer)?),
         };
-        Ok(Conductor::new([local, peer], timeout, self.interrupted))
+        let mut conductor = Conductor::new([local, peer], timeout, self.interrupted);
+        conductor.company = self.company.as_deref_mut().map(|company| company as &mut dyn Company);
+        Ok(conductor)
     }
 }

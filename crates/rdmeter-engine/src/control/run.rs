@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Ends, Job, Port, Workload, units};
+use rdmeter_record::{Ends, Job, Observation, Port, Workload, units};
 
 use super::end::End;
 use super::message::{Assignment, Order, Reply, Report, heartbeat, pick};
@@ -20,6 +20,20 @@ const MEASURING: &str = "measuring";
 /// How long one end has to explain why the other lost it.
 const CAUSE_TIME: Duration = Duration::from_millis(300);
 
+/// A command that has a part in its runs.
+pub trait Company {
+    /// With one, the run is a watch: a probe in each such interval, until something fails.
+    fn pace(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Takes what a watch sees.
+    fn observe(&mut self, _: Observation) {}
+
+    /// Returns once the run, whose ends are connected, may start.
+    fn await_start(&mut self) {}
+}
+
 /// Takes the two ends through a run.
 pub struct Conductor<'a> {
     ends: [End<'a>; 2],
@@ -33,6 +47,7 @@ pub struct Conductor<'a> {
     pub is_stalled: bool,
     /// If so, the peer's answering is no progress until the answers arrive.
     answers_get_lost: bool,
+    pub company: Option<&'a mut dyn Company>,
 }
 
 /// What has been heard during one step.
@@ -56,6 +71,7 @@ impl<'a> Conductor<'a> {
             suspects_path: false,
             is_stalled: false,
             answers_get_lost: false,
+            company: None,
         }
     }
 
@@ -88,6 +104,7 @@ impl<'a> Conductor<'a> {
         )?;
         self.ports = Ends { local, peer };
 
+        self.company.iter_mut().for_each(|company| company.await_start());
         for role in [Role::Peer, Role::Local] {
             self.send(role, Order::Start)?;
             self.gather([role], "starting", pick!(Reply::Started => ()))?;
@@ -128,6 +145,11 @@ impl<'a> Conductor<'a> {
                     self.note(&mut news, role, &reply);
                     match (reply, &mut picked[index]) {
                         (Reply::Progress | Reply::Waiting | Reply::Alive | Reply::Clue(_), _) => {}
+                        (Reply::Observed(observed), _) => {
+                            self.company.iter_mut().for_each(|company| {
+                                observed.iter().cloned().for_each(|seen| company.observe(seen))
+                            });
+                        }
                         (reply, slot @ None) => {
                             *slot =
                                 Some(pick(reply).ok_or_else(|| {
@@ -167,7 +189,7 @@ impl<'a> Conductor<'a> {
             Reply::Clue(clue) => {
                 news.clues.iter_mut().for_each(|clues| clues[role as usize] = clue.clone())
             }
-            Reply::Waiting => {}
+            Reply::Waiting | Reply::Observed(_) => {}
             Reply::Progress if role == Role::Peer && self.answers_get_lost => {}
             _ => (news.progress, news.clues) = (now, None),
         }

@@ -5,16 +5,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::auth::{self, LONGEST_HANDSHAKE_LINE, Token};
-use super::lobby::{Lobby, Place};
+use super::lobby::{Lobby, Place, plain};
 use super::process::WorkerCommand;
-use super::service::{Service, Terms};
+use super::service::Service;
+use super::terms::Terms;
 use super::wire::Wire;
 use super::{Address, DEFAULT_PORT, Limits, ssh};
 use crate::Result;
 use crate::error::{Context, failed};
 use crate::transport::Route;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Lines in a minute about connections that never got to work, so that none can fill the log.
 const MOST_COMPLAINTS: u32 = 20;
 
@@ -37,24 +38,27 @@ impl Server {
     ) -> Result<Self> {
         let listener = match address {
             Some(address) => TcpListener::bind((address.host.as_str(), address.port)),
-            // IPv6 takes IPv4 clients too, unless the machine has it turned off.
-            None => TcpListener::bind(
-                &[
-                    (Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into(),
-                    SocketAddr::from((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT)),
-                ][..],
-            ),
+            None => listen_everywhere(DEFAULT_PORT),
         };
         let place = address.map_or(format!("port {DEFAULT_PORT}"), Address::to_string);
         let listener = listener.map_err(|cause| {
             failed!("cannot listen on {place}: {cause}; choose another with --listen")
         })?;
-        Ok(Self {
+        Ok(Self::on(listener, token, worker, limits))
+    }
+
+    pub(super) fn on(
+        listener: TcpListener,
+        token: Option<Token>,
+        worker: WorkerCommand,
+        limits: Limits,
+    ) -> Self {
+        Self {
             listener,
             token,
             terms: Terms::new(worker, limits),
             complaints: Mutex::new((Instant::now(), 0)),
-        })
+        }
     }
 
     /// Where it listens.
@@ -66,16 +70,8 @@ impl Server {
     pub fn serve(self, log: fn(&str)) -> ! {
         let (server, lobby) = (Arc::new(self), Lobby::default());
         loop {
-            let accepted = server
-                .listener
-                .accept()
-                .and_then(|(stream, from)| Ok((stream.try_clone()?, stream, plain(from))));
-            let Ok((copy, stream, from)) = accepted else {
-                // Out of descriptors, most likely. Some will come free.
-                std::thread::sleep(Duration::from_millis(100));
-                continue;
-            };
-            let (server, mut place) = (server.clone(), Some(lobby.enter(from.ip(), copy)));
+            let (stream, from, place) = lobby.accept(&server.listener);
+            let (server, mut place) = (server.clone(), Some(place));
             let _ = std::thread::Builder::new().spawn(move || {
                 let log = |text: &str| log(&format!("{}: {text}", from.ip()));
                 let outcome = server.attend(stream, from, &mut place, &log);
@@ -96,7 +92,6 @@ impl Server {
         place: &mut Option<Place>,
         log: &dyn Fn(&str),
     ) -> Result<u64> {
-        stream.set_nodelay(true)?;
         let route = Route { here: plain(stream.local_addr()?), there };
         let mut client = Wire::new(stream, LONGEST_HANDSHAKE_LINE);
         auth::admit(&mut client, self.token.as_ref(), Instant::now() + HANDSHAKE_TIMEOUT)?;
@@ -120,8 +115,9 @@ pub fn serve_stdio(worker: WorkerCommand) -> Result<()> {
     Service::new(client, &Terms::new(worker, Limits::NONE), None, &|_| ()).run(&mut || ()).map(drop)
 }
 
-/// An IPv4 client of an IPv6 socket has an address in IPv6 form.
-fn plain(mut address: SocketAddr) -> SocketAddr {
-    address.set_ip(address.ip().to_canonical());
-    address
+/// IPv6 takes IPv4 clients too, unless the machine has it turned off.
+pub fn listen_everywhere(port: u16) -> std::io::Result<TcpListener> {
+    TcpListener::bind(
+        &[(Ipv6Addr::UNSPECIFIED, port).into(), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))][..],
+    )
 }

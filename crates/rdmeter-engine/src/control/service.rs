@@ -1,15 +1,15 @@
 //! One client, from the server's side: it checks each order, and relays to and from a worker.
 
 use std::os::fd::AsFd;
-use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Job, Settings, units};
+use rdmeter_record::units;
 
 use super::experiment::IDLE_WINDOW;
-use super::message::{Assignment, Order, Reply};
-use super::process::{Worker, WorkerCommand};
+use super::message::{Order, Reply};
+use super::process::Worker;
 use super::run::AT_THE_PEER;
+use super::terms::{Admission, Purpose, Terms};
 use super::wire::{Wire, await_readable};
 use super::{Limits, ssh};
 use crate::error::{Context, failed};
@@ -19,61 +19,15 @@ use crate::transport::{Role, Route};
 use crate::{Error, Result};
 
 /// A client shows life every second of a run. Between runs it has only its own worker to end.
-const LONGEST_SILENCE: Duration = Duration::from_secs(15);
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 /// During a run it is the client's own timeout, but no less than this.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(4);
-/// How long a client waits for the one before it to be cleared away.
-const HANDOVER: Duration = Duration::from_secs(1);
 /// The longest order. Addresses of many queue pairs are the largest.
 const LONGEST_ORDER: usize = 4 << 20;
 /// A worker that is stuck keeps what it is sent, and a run or a survey needs a handful.
 const MOST_ORDERS: u32 = 32;
 /// Of a client's text, the log takes this many characters.
 const MOST_LOGGED: usize = 2000;
-
-/// What all of a server's clients get.
-pub struct Terms {
-    worker: WorkerCommand,
-    limits: Limits,
-    /// Held for a session, because two measurements would disturb each other.
-    exclusive: Mutex<()>,
-}
-
-impl Terms {
-    pub fn new(worker: WorkerCommand, limits: Limits) -> Self {
-        Self { worker, limits, exclusive: Mutex::new(()) }
-    }
-
-    fn reserve(&self) -> Result<MutexGuard<'_, ()>> {
-        let deadline = Instant::now() + HANDOVER;
-        loop {
-            match self.exclusive.try_lock() {
-                Ok(guard) => return Ok(guard),
-                Err(TryLockError::Poisoned(poisoned)) => return Ok(poisoned.into_inner()),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(20))
-                }
-                Err(TryLockError::WouldBlock) => {
-                    return Err(failed!(
-                        "the server is busy with another client: try again when that is done"
-                    ));
-                }
-            }
-        }
-    }
-
-    /// A client's assignment as this end will carry it out, or why it will not.
-    pub fn vet(&self, asked: &mut Assignment, route: Option<Route>) -> Result<()> {
-        self.limits.check(&Job::new(&asked.settings)?, asked.schedule)?;
-        // As the local end it would call out, to wherever the client said.
-        asked.role = Role::Peer;
-        asked.route =
-            route.or(asked.route.map(|Route { here, there }| Route { here: there, there: here }));
-        asked.settings = Settings { env: None, ..asked.settings.clone() };
-        asked.timeout = asked.timeout.min(self.limits.time.max(LONGEST_SILENCE));
-        Ok(())
-    }
-}
 
 struct Running {
     worker: Worker,
@@ -85,7 +39,7 @@ struct Running {
 pub struct Service<'a> {
     /// Before the reservation, so that the next client finds a quiet machine.
     running: Option<Running>,
-    reservation: Option<MutexGuard<'a, ()>>,
+    reservation: Option<Admission<'a>>,
     client: Wire,
     terms: &'a Terms,
     /// `None` over ssh, where the client's word for it is taken.
@@ -201,17 +155,21 @@ impl<'a> Service<'a> {
                 let reached_at = self.route.is_none().then(ssh::reached_at).flatten();
                 return Ok(Some(Reply::Machine(Box::new(Machine::this()), reached_at)));
             }
-            Order::Reserve if self.reservation.is_none() => {
+            Order::Reserve | Order::Watch if self.reservation.is_none() => {
+                let purpose =
+                    if matches!(order, Order::Watch) { Purpose::Watch } else { Purpose::Measure };
                 self.reservation = Some(
-                    self.terms.reserve().inspect_err(|busy| self.refusal = Some(busy.clone()))?,
+                    self.terms
+                        .admit(purpose)
+                        .inspect_err(|busy| self.refusal = Some(busy.clone()))?,
                 );
                 self.client.longest_line = LONGEST_ORDER;
                 at_work();
-                (self.log)("connected");
+                (self.log)(if purpose == Purpose::Watch { "watching" } else { "connected" });
                 return Ok(Some(Reply::Reserved));
             }
             _ if self.reservation.is_none() => return Err(failed!("the server was not reserved")),
-            Order::Reserve => return Ok(Some(Reply::Reserved)),
+            Order::Reserve | Order::Watch => return Err(failed!("the session has begun already")),
             Order::Idle => return Ok(Some(Reply::Idle(LoadMeter::idle(IDLE_WINDOW)))),
             Order::End => {
                 self.end_run();
@@ -227,12 +185,19 @@ impl<'a> Service<'a> {
             }
             Order::Prepare(assignment) | Order::Survey(assignment) => {
                 self.end_run();
-                self.terms.vet(assignment, self.route)?;
+                let purpose =
+                    self.reservation.as_ref().map_or(Purpose::Watch, |admission| admission.purpose);
+                self.terms.vet(assignment, purpose, self.route)?;
+                let time = match (purpose, is_run) {
+                    (Purpose::Measure, _) => self.terms.limits.time,
+                    (Purpose::Watch, true) => Limits::NONE.time,
+                    (Purpose::Watch, false) => LONGEST_SILENCE,
+                };
                 self.runs += u64::from(is_run);
                 self.running = Some(Running {
                     worker: Worker::spawn(&self.terms.worker, &assignment.settings, Role::Peer)?,
                     // Connecting and draining are not in the time that was checked.
-                    ends_by: Instant::now() + self.terms.limits.time + SHORTEST_SILENCE,
+                    ends_by: Instant::now() + time + SHORTEST_SILENCE,
                     silence: assignment.timeout.clamp(SHORTEST_SILENCE, LONGEST_SILENCE),
                     orders: 0,
                 });

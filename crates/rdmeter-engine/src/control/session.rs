@@ -56,7 +56,7 @@ impl Session {
                 (wire, None, Some(there))
             }
             Peer::Ssh(login) => {
-                log_in(peer, login, access).map(|(wire, tunnel)| (wire, Some(tunnel), None))?
+                log_in(login, "serve", access).map(|(wire, tunnel)| (wire, Some(tunnel), None))?
             }
         };
         wire.longest_line = LONGEST_LINE;
@@ -139,7 +139,11 @@ impl Session {
     }
 }
 
-fn call(address: &Address, token: Option<&Token>, deadline: Instant) -> Result<(Wire, SocketAddr)> {
+pub fn call(
+    address: &Address,
+    token: Option<&Token>,
+    deadline: Instant,
+) -> Result<(Wire, SocketAddr)> {
     let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
     let found = address.resolve(left())?;
     let mut connected = Err(std::io::ErrorKind::AddrNotAvailable.into());
@@ -163,11 +167,12 @@ fn call(address: &Address, token: Option<&Token>, deadline: Instant) -> Result<(
     Ok((wire, there?))
 }
 
-fn log_in(peer: &Peer, login: &Login, access: &Access) -> Result<(Wire, Tunnel)> {
+pub fn log_in(login: &Login, command: &str, access: &Access) -> Result<(Wire, Tunnel)> {
+    let peer = Peer::Ssh(login.clone());
     let may_ask = std::io::stdin().is_terminal();
     let deadline =
         Instant::now() + if may_ask { access.timeout.max(LOGIN_TIME) } else { access.timeout };
-    let (socket, mut tunnel) = Tunnel::open(login, access.may_tune)?;
+    let (socket, mut tunnel) = Tunnel::open(login, command, access.may_tune)?;
     let mut wire = Wire::new(socket, 64 << 10);
     match auth::greet(&mut wire, MOST_CHATTER, deadline)
         .and_then(|()| auth::introduce(&mut wire, None, deadline))

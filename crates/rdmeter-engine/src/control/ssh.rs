@@ -27,8 +27,9 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    /// Returns the socket that leads to the far end's standard input and output.
-    pub fn open(login: &Login, may_tune: bool) -> Result<(UnixStream, Self)> {
+    /// Runs one of rdmeter's commands there, and returns the socket that leads to its standard
+    /// input and output.
+    pub fn open(login: &Login, command: &str, may_tune: bool) -> Result<(UnixStream, Self)> {
         let chosen = std::env::var(SSH_VARIABLE).unwrap_or_default();
         let mut words = chosen.split_whitespace();
         let program = words.next().unwrap_or("ssh");
@@ -38,7 +39,7 @@ impl Tunnel {
             .arg("-T")
             .args(login.user.iter().flat_map(|user| ["-l", user]))
             .args(login.port.iter().flat_map(|port| ["-p".into(), port.to_string()]))
-            .args(["--", &login.host, &far_command(login, may_tune)])
+            .args(["--", &login.host, &far_command(login, command, may_tune)])
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
             .stderr(Stdio::piped())
@@ -89,11 +90,11 @@ impl Drop for Tunnel {
 
 /// A login's PATH is short, so this program's own folder is tried too: clusters often share it.
 /// The login's shell need not be a POSIX one.
-fn far_command(login: &Login, may_tune: bool) -> String {
+fn far_command(login: &Login, command: &str, may_tune: bool) -> String {
     let own = std::env::current_exe().unwrap_or_default();
     let folder = own.parent().and_then(|folder| folder.to_str()).unwrap_or("/usr/local/bin");
     format!(
-        r#"exec sh -c 'PATH="$PATH:$1" && exec "$0" serve --stdio{}' {} {}"#,
+        r#"exec sh -c 'PATH="$PATH:$1" && exec "$0" {command} --stdio{}' {} {}"#,
         if may_tune { " --allow-tuning" } else { "" },
         shell_word(login.program.as_deref().unwrap_or("rdmeter")),
         shell_word(folder),

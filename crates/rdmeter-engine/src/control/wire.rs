@@ -122,6 +122,15 @@ pub fn await_readable(sockets: &[BorrowedFd<'_>], deadline: Instant) -> io::Resu
     await_any(sockets, PollFlags::IN, deadline)
 }
 
+/// As [`await_readable`], and says which are.
+pub fn readable(sockets: &[BorrowedFd<'_>], deadline: Instant) -> Vec<bool> {
+    let mut watched: Vec<_> =
+        sockets.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
+    let timeout = deadline.saturating_duration_since(Instant::now()).try_into().ok();
+    let _ = poll(&mut watched, timeout.as_ref());
+    watched.iter().map(|socket| !socket.revents().is_empty()).collect()
+}
+
 fn await_any(sockets: &[BorrowedFd<'_>], events: PollFlags, deadline: Instant) -> io::Result<()> {
     let mut watched: Vec<_> = sockets.iter().map(|socket| PollFd::new(socket, events)).collect();
     let timeout = deadline.saturating_duration_since(Instant::now()).try_into().ok();

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Fabric, Irq, Job, Placement, Port};
-use rustix::process::{
-    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
-};
+use rdmeter_record::{Fabric, Irq, Job, Observation, Placement, Port};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
+use super::lookout::Lookout;
 use super::message::{Assignment, Order, Reply, Report, Site, heartbeat};
 use super::wire::{LONGEST_LINE, Wire};
 use crate::error::{Context, failed, unsupported};
@@ -53,10 +52,7 @@ struct Supervisor {
 pub fn work(may_tune: bool) -> Result<()> {
     // The socket's closing ends a healthy worker. This ends one that is stuck or stopped.
     set_parent_process_death_signal(Some(Signal::KILL)).context("prctl failed")?;
-    for resource in [Resource::Memlock, Resource::Nofile] {
-        let limit = getrlimit(resource);
-        let _ = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
-    }
+    crate::host::raise_limits();
     let socket =
         || io::stdin().as_fd().try_clone_to_owned().map(|socket| Wire::new(socket, LONGEST_LINE));
     // Bounded, so that orders cannot pile up behind a call that is stuck in the driver.
@@ -108,7 +104,7 @@ impl Supervisor {
 
     fn run<T: Transport>(&self, assignment: Assignment, job: Job, clock: Clock) -> Result<()> {
         let setup = assignment.setup()?;
-        let Assignment { schedule, seed, role, route, timeout, other, .. } = assignment;
+        let Assignment { schedule, seed, role, route, timeout, other, pace, .. } = assignment;
         let decode = |address| {
             serde_json::from_value(address).context("the other end's address made no sense")
         };
@@ -120,15 +116,16 @@ impl Supervisor {
 
         let Order::Connect(other) = self.next_order()? else { return Err(out_of_turn()) };
         let Connected { queues, port } = transport.connect(decode(other)?)?;
-        let part =
-            |(thread, queues)| Part::new(&job, role, schedule, thread, clock, queues).seeded(seed);
+        let (mut lookout, pace) = Lookout::new(job.is_lossy(), pace);
+        let part = |(thread, queues)| {
+            Part::new(&job, role, schedule, thread, clock, queues).seeded(seed).paced(pace.clone())
+        };
         let parts: Vec<Part> = (0..).zip(&queues).map(part).collect();
         let (carrier, side) = (carrier(&job, role, route, port.as_ref()), role.side(&job));
         let steered = Steering::start(Root::real(), &carrier, side.irq, side.cpu)?;
-        let (port, watch) =
-            port.map(|(port, folder)| (port.clone(), PortWatch::start(&port, folder))).unzip();
+        lookout.port = port.as_ref().map(|(port, folder)| PortWatch::start(port, folder.clone()));
         let described_clock = clock.describe();
-        self.reply(Reply::Connected(port.map(Box::new)))?;
+        self.reply(Reply::Connected(port.map(|(port, _)| Box::new(port))))?;
 
         let Order::Start = self.next_order()? else { return Err(out_of_turn()) };
         let load = LoadMeter::start();
@@ -144,17 +141,15 @@ impl Supervisor {
             clock: described_clock,
             placement: Placement::default(),
         };
-        let watched = Watched {
-            port: watch.as_ref(),
-            is_lossy: job.is_lossy(),
-            heartbeat: heartbeat(timeout),
-        };
-        if let Err(error) = self.supervise(&reins, watched, load, &mut report) {
+        if let Err(error) =
+            self.supervise(&reins, &mut lookout, heartbeat(timeout), load, &mut report)
+        {
+            self.pass_on(lookout.observe(true))?;
             // Their queues must stay, or the other end could fail first, with a lesser reason.
             std::mem::forget(threads);
-            return Err(watch.and_then(|port| port.outage()).map_or(error, Error::Failed));
+            return Err(lookout.port.and_then(|port| port.outage()).map_or(error, Error::Failed));
         }
-        report.counters = watch.and_then(|port| port.counters());
+        report.counters = lookout.port.and_then(|port| port.counters());
         report.placement =
             steered.finish(&report.threads.iter().map(|tally| tally.ran_on).collect::<Vec<_>>());
         self.reply(Reply::Report(Box::new(report)))?;
@@ -194,7 +189,8 @@ impl Supervisor {
     fn supervise(
         &self,
         reins: &[Reins],
-        watched: Watched<'_>,
+        lookout: &mut Lookout,
+        heartbeat: Duration,
         load: LoadMeter,
         report: &mut Report,
     ) -> Result<()> {
@@ -202,7 +198,7 @@ impl Supervisor {
         let (mut measured, mut sent, mut tallies) = (0, vec![None; threads], vec![None; threads]);
         let (mut load, mut progress, mut expecting) = (Some(load), 0, false);
         while !expecting || tallies.iter().any(Option::is_none) {
-            match self.events.recv_timeout(watched.heartbeat) {
+            match self.events.recv_timeout(heartbeat) {
                 Ok(Event::Milestone(_, Milestone::Measured)) => {
                     measured += 1;
                     if measured == threads {
@@ -232,10 +228,11 @@ impl Supervisor {
                 }
                 Ok(Event::Finished(index, tally)) => tallies[index] = Some(*tally?),
                 Ok(Event::Order(Order::Why)) => {
-                    self.reply(Reply::Clue(watched.port.and_then(PortWatch::clue)))?
+                    self.reply(Reply::Clue(lookout.port.as_ref().and_then(PortWatch::clue)))?
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    watched.check()?;
+                    lookout.check()?;
+                    self.pass_on(lookout.observe(false))?;
                     let now = reins
                         .iter()
                         .fold(0u64, |sum, (controls, _)| sum.wrapping_add(controls.progress()));
@@ -256,7 +253,11 @@ impl Supervisor {
             }
         }
         report.threads = tallies.into_iter().flatten().collect();
-        watched.check()
+        lookout.check()
+    }
+
+    fn pass_on(&self, observed: Vec<Observation>) -> Result<()> {
+        if observed.is_empty() { Ok(()) } else { self.reply(Reply::Observed(observed)) }
     }
 
     /// Says what this end is like, and then sends and hears datagrams until it is dismissed.
@@ -305,21 +306,6 @@ impl Supervisor {
 
     fn reply(&self, reply: Reply) -> Result<()> {
         Ok(self.wire.send(&reply)?)
-    }
-}
-
-/// What is looked at while the threads run.
-struct Watched<'a> {
-    port: Option<&'a PortWatch>,
-    is_lossy: bool,
-    heartbeat: Duration,
-}
-
-impl Watched<'_> {
-    /// Where messages can be lost, a port that is down fails nothing by itself.
-    fn check(&self) -> Result<()> {
-        let trouble = if self.is_lossy { PortWatch::outage } else { PortWatch::removal };
-        self.port.and_then(trouble).map_or(Ok(()), |trouble| Err(Error::Failed(trouble)))
     }
 }
 

@@ -37,6 +37,10 @@ impl Machine {
         Self { host, boot_id, clock_offsets: read_line("/proc/self/timens_offsets") }
     }
 
+    pub fn boot_id(&self) -> Option<&str> {
+        self.boot_id.as_deref()
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         self.boot_id.is_some() && self.boot_id == other.boot_id
     }

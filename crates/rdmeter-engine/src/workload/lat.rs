@@ -1,7 +1,7 @@
 //! The stopwatch: one operation at a time.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cqwait::verbs::WorkCompletion;
 use cqwait::{SendWindow, Waited};
@@ -10,7 +10,7 @@ use rdmeter_record::{Limit, Measure};
 use super::inbound::Inbox;
 use super::patience::Patience;
 use super::samples::Samples;
-use super::{Bound, FOREVER, Milestone, Part, Tally, Timed, payload};
+use super::{Bound, FOREVER, Milestone, Pace, Part, Tally, Timed, payload};
 use crate::transport::{Flow, Queues, Tag};
 
 pub fn run(
@@ -48,6 +48,31 @@ pub fn run(
         histogram: Some(watch.samples.finish()),
         ..Tally::default()
     })
+}
+
+/// One operation in each `interval`, asleep in between, for as long as that works.
+pub fn probe(
+    part: Part,
+    queues: &mut impl Queues,
+    measure: Measure,
+    (interval, times): Pace,
+) -> io::Result<Tally> {
+    let mut watch = Stopwatch::new(part, queues, measure)?;
+    // It may wait for an address to be resolved.
+    watch.once()?;
+    loop {
+        let (due, before) = (Instant::now() + interval, watch.samples.sum_ns());
+        watch.once()?;
+        let is_answered = watch.posted_at[usize::from(watch.stamp_of(watch.sent - 1))].is_none();
+        // An answer that is overdue counts as lost, and must not be added to a later one.
+        watch.posted_at.fill(None);
+        let _ = times.try_send(is_answered.then(|| watch.samples.sum_ns().wrapping_sub(before)));
+        // In steps, so that a long interval is no stall.
+        while let Some(left) = due.checked_duration_since(Instant::now()) {
+            std::thread::sleep(left.min(Duration::from_millis(250)));
+            watch.part.controls.advance();
+        }
+    }
 }
 
 struct Stopwatch<'a, Q> {

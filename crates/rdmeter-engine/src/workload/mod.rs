@@ -143,6 +143,9 @@ pub struct Tally {
     pub unsent: Option<u64>,
 }
 
+/// The time from one probe to the next, and where each one's nanoseconds go, if it was answered.
+pub type Pace = (Duration, std::sync::mpsc::SyncSender<Option<u64>>);
+
 /// One thread's part in a run.
 pub struct Part {
     job: Job,
@@ -151,6 +154,7 @@ pub struct Part {
     schedule: Schedule,
     thread: u32,
     seed: u64,
+    pace: Option<Pace>,
     clock: Clock,
     waiter: Waiter,
     controls: Arc<Controls>,
@@ -195,6 +199,7 @@ impl Part {
             clock,
             thread,
             seed: 0,
+            pace: None,
             waiter,
             controls: Arc::default(),
         }
@@ -204,6 +209,12 @@ impl Part {
     #[must_use]
     pub fn seeded(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// With this, the stopwatch probes without end in place of following its schedule.
+    #[must_use]
+    pub fn paced(self, pace: Option<Pace>) -> Self {
+        Self { pace, ..self }
     }
 
     /// The means to steer it from another thread.
@@ -236,9 +247,10 @@ impl Part {
         measure: Measure,
         tell: impl FnMut(Milestone),
     ) -> io::Result<Tally> {
-        match self.role {
-            Role::Local => lat::run(self, queues, measure, tell),
-            Role::Peer => answer::run(self, queues, measure, tell),
+        match (self.role, self.pace.clone()) {
+            (Role::Local, Some(pace)) => lat::probe(self, queues, measure, pace),
+            (Role::Local, None) => lat::run(self, queues, measure, tell),
+            (Role::Peer, _) => answer::run(self, queues, measure, tell),
         }
     }
 

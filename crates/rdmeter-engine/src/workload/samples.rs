@@ -45,6 +45,10 @@ impl Samples {
         }
     }
 
+    pub fn sum_ns(&self) -> u64 {
+        self.sum
+    }
+
     pub fn finish(&self) -> Histogram {
         let buckets = self.histogram.iter_recorded().map(|bucket| {
             (self.histogram.median_equivalent(bucket.value_iterated_to()), bucket.count_at_value())

@@ -2,6 +2,7 @@
 
 mod axis;
 mod chart;
+mod heat_map;
 mod intervals;
 mod plots;
 mod tables;
@@ -62,13 +63,14 @@ fn article(name: Option<&String>, record: &Record, document: &Document) -> Marku
             }
             @for problem in &document.problems { p.caution.problem { (problem) } }
             @for note in &document.notes { p.caution { (note) } }
+            (section("The mesh", record.mesh.as_ref().map(|mesh| heat_map::all(record, mesh))))
             (charts("Latency", plots.distributions().into_iter().chain(plots.latency_against_cpu())))
             (charts("By size", plots.sweeps("size")))
             (charts("By load", plots.sweeps("rate")))
             (section("Placement", tables::placement(record, &cells, &varying)))
             (section("Comparisons", intervals::all(record, &varying)))
             (charts("Over time", plots.run_by_run().into_iter().chain(plots.within_a_run())))
-            (section("All figures", (!document.tables.is_empty()).then(|| html! {
+            (section("All figures", (!cells.is_empty() && !document.tables.is_empty()).then(|| html! {
                 @for (what, sheet) in &document.tables { p { (what) } (tables::table(sheet)) }
                 @for line in &document.counters { p.aside { (line) } }
             })))

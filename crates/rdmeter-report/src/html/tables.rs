@@ -115,6 +115,23 @@ pub fn machines(record: &Record) -> Sheet {
         [Some(name.clone()), kind, cpu, cpus, kernel, governor, idle_driver, clock, idle, rdmeter]
             .map(|text| text.unwrap_or("-".into()))
     };
+    // A cluster's machines are mostly alike.
+    let mut kinds: Vec<([String; 10], usize)> = Vec::new();
+    for row in record.hosts.iter().map(row) {
+        match kinds
+            .iter_mut()
+            .rev()
+            .take(100)
+            .find(|(kind, _)| record.mesh.is_some() && kind[1..] == row[1..])
+        {
+            Some((_, more)) => *more += 1,
+            None => kinds.push((row, 0)),
+        }
+    }
+    let row_of_kind = |(mut row, more): ([String; 10], usize)| {
+        row[0].extend((more > 0).then(|| format!(" and {more} more")));
+        row
+    };
     let headings = [
         "host",
         "kind",
@@ -127,5 +144,5 @@ pub fn machines(record: &Record) -> Sheet {
         "idle load",
         "rdmeter",
     ];
-    Sheet::of_text(headings, record.hosts.iter().map(row))
+    Sheet::of_text(headings, kinds.into_iter().map(row_of_kind))
 }

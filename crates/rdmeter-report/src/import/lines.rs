@@ -102,6 +102,9 @@ fn label_of(prefix: &str) -> &str {
                 .and_then(|word| word.strip_suffix(']'))
                 .is_some_and(|word| word.parse::<u32>().is_ok())
     };
+    if let Some((name, _)) = prefix.split_once(" |") {
+        return name.split_whitespace().last().unwrap_or_default();
+    }
     let label = prefix
         .split_whitespace()
         .rfind(|word| word.ends_with(':') && !is_time(word) || is_rank(word));
@@ -134,6 +137,14 @@ pub fn split(text: &str) -> Vec<Line<'_>> {
         if !rest.is_empty() {
             lines.push(Line { number, text: rest, source, is_unended: !whole.ends_with('\n') });
         }
+    }
+    // Ranks take turns. A number that never comes back is a time, or a rank that needs no sorting.
+    let turns = lines.chunk_by(|a, b| a.source == b.source).count();
+    let is_number = |label: &&str| label.chars().all(|c| !c.is_alphabetic() || "sAPM".contains(c));
+    if sources.iter().all(is_number)
+        && turns == lines.iter().map(|line| line.source).collect::<HashSet<_>>().len()
+    {
+        lines.iter_mut().for_each(|line| line.source = "");
     }
     lines.sort_by_key(|line| line.source);
     lines

@@ -7,7 +7,7 @@ mod perftest_json;
 mod perftest_table;
 mod qperf;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use rdmeter_record::{Cell, Figures, Host, Latency, Record, Run, Settings, Warning, units};
 
@@ -34,21 +34,32 @@ pub struct Import {
     /// Each cell's place, by its source and settings.
     places: HashMap<String, usize>,
     runs: usize,
+    /// Those of perftest's outputs so far, by which the other side of each is known.
+    queue_pairs: HashSet<String>,
+    /// Whether the current file has anything of these tools'.
+    has_found: bool,
 }
 
 impl Import {
+    /// Whether perftest's server printed this. Such files are to be read last, so that of a run's
+    /// two sides the client's counts.
+    pub fn is_servers(text: &str) -> bool {
+        text.contains("Waiting for client")
+    }
+
     /// Adds a file's results. Those with the settings of earlier ones become further runs.
     pub fn read(&mut self, text: &str) -> Result<(), String> {
         if text.len() as u64 > LARGEST_IMPORT {
             return Err(format!("it is larger than {}: split it", units::bytes(LARGEST_IMPORT)));
         }
         let text = lines::plain(text);
-        let (lines, before) = (lines::split(&text), self.runs);
+        let lines = lines::split(&text);
+        self.has_found = false;
         perftest_table::read(&lines, self)?;
         perftest_json::read(&lines, self)?;
         qperf::read(&lines, self)?;
         netperf::read(&lines, self)?;
-        match self.runs == before {
+        match !self.has_found {
             true if text.trim().is_empty() => Err("it is empty".into()),
             true => Err("it has no results of perftest, qperf or netperf: save their whole output, headings included".into()),
             false => Ok(()),
@@ -76,7 +87,7 @@ impl Import {
             }),
             Err(error) => cell.error = Some(error),
         }
-        self.runs += 1;
+        (self.runs, self.has_found) = (self.runs + 1, true);
         Ok(())
     }
 

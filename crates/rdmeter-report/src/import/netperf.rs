@@ -85,6 +85,17 @@ fn read_block(block: &[Line<'_>], import: &mut Import) -> Result<(), String> {
         ));
     }
     let has_cpu = units.text.contains("us/");
+    let rest =
+        rows.iter().skip(if (test, transport) == (Test::Bw, Transport::Udp) { 2 } else { 1 });
+    // With -v 2, tables of other things follow.
+    if let Some(more) = rest
+        .take_while(|line| !line.text.starts_with("Alignment"))
+        .find(|line| is_figures(line.text) && looks_like_a_row(line.text))
+    {
+        return Err(more.refuse(
+            "this row has no banner to say which test it is of: run netperf without -P 0",
+        ));
+    }
     // It prints -1 for a CPU that it did not measure.
     let row = |index: usize, plain: usize, with_cpu: usize| {
         let line = rows.get(index).unwrap_or(&rows[0]);
@@ -93,11 +104,12 @@ fn read_block(block: &[Line<'_>], import: &mut Import) -> Result<(), String> {
             .split_whitespace()
             .map(|word| if word.starts_with("-1.0") { Some(0.0) } else { number(word) })
             .collect();
-        let is_whole = !line.is_unended
-            || line
-                .text
-                .rsplit_once('.')
-                .is_some_and(|(_, decimals)| decimals.len() >= 2 + usize::from(has_cpu));
+        let decimals = line
+            .text
+            .rsplit([' ', '.'])
+            .next()
+            .filter(|last| line.text.ends_with(&format!(".{last}")));
+        let is_whole = decimals.is_some_and(|decimals| decimals.len() >= 2 + usize::from(has_cpu));
         values
             .filter(|values| is_whole && values.len() == if has_cpu { with_cpu } else { plain })
             .ok_or_else(|| damaged(line, "this is not a whole row"))
@@ -151,7 +163,13 @@ fn read_block(block: &[Line<'_>], import: &mut Import) -> Result<(), String> {
     let message = "From netperf, which gives only means. A round trip is worked out from its rate, and its CPU time is the whole machine's.";
     import.warn("from-netperf", message);
     let outcome = Ok(Run { elapsed_ns: scaled(seconds, 1e9) as u64, figures, ..Run::default() });
-    import.add(Reading { source: banner.source.into(), settings, outcome })
+    // Its stream goes the other way, which must not pass for another run of the same.
+    let source = if name == "TCP MAERTS" {
+        format!("the far end of {}", banner.source).trim_end_matches(" of ").into()
+    } else {
+        banner.source.into()
+    };
+    import.add(Reading { source, settings, outcome })
 }
 
 /// From a service demand: µs for each transaction, or for each 1,024 bytes of a stream.

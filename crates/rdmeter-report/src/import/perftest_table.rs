@@ -35,8 +35,8 @@ struct Output<'a> {
     addresses: [HashSet<String>; 2],
     columns: Vec<String>,
     rows: Vec<(Line<'a>, Row)>,
-    /// Whether a rule has come since the last row.
-    is_closed: bool,
+    /// How many have come since the last row.
+    rules: usize,
     failure: Vec<&'a str>,
     first: Option<Line<'a>>,
 }
@@ -64,6 +64,15 @@ pub fn read(lines: &[Line<'_>], import: &mut Import) -> Result<(), String> {
     for (output, _) in
         outputs.into_iter().zip(is_other_side).filter(|(_, is_other_side)| !is_other_side)
     {
+        let [own, theirs] = &output.addresses;
+        // The other side may have been in an earlier file.
+        if own.is_disjoint(theirs)
+            && theirs.iter().any(|theirs| import.queue_pairs.contains(theirs))
+        {
+            import.has_found = true;
+            continue;
+        }
+        import.queue_pairs.extend(own.iter().filter(|_| !output.rows.is_empty()).cloned());
         output.add_to(import)?;
     }
     Ok(())
@@ -71,23 +80,30 @@ pub fn read(lines: &[Line<'_>], import: &mut Import) -> Result<(), String> {
 
 fn outputs<'a>(lines: &[Line<'a>]) -> Result<Vec<Output<'a>>, String> {
     let (mut done, mut open, mut awaits_client) = (Vec::new(), None::<Output<'a>>, false);
+    let mut follows_rule = false;
     for &line in lines {
         let (text, is_title) = (line.text, title_at(line.text) == Some(0));
         let is_header = text.starts_with("#bytes");
         let ends_it = |output: &mut Output<'_>| match () {
-            () if is_title => output.headers > 0 || !output.failure.is_empty(),
+            () if is_title => {
+                output.headers > 0
+                    || !output.failure.is_empty()
+                    || output.addresses.iter().all(|side| !side.is_empty())
+            }
             () if is_header => !output.rows.is_empty() && output.headers >= output.titles,
             () => {
                 qperf::name_at(text).or(netperf::banner_at(text)).is_some()
                     || text.contains("test_info")
             }
         };
+        if let Some(output) = open.as_mut().filter(|_| is_title && follows_rule) {
+            // That rule opens this output, and closes none.
+            output.rules = output.rules.saturating_sub(1);
+        }
+        follows_rule = text.starts_with("-----");
         done.extend(open.take_if(ends_it));
         awaits_client |= text.contains("Waiting for client");
-        if text.contains("ib_")
-            && text.contains("_lat ")
-            && text.split(' ').any(|word| ["-C", "--report-cycles"].contains(&word))
-        {
+        if text.contains("ib_") && text.contains("_lat ") && text.split(' ').any(asks_for_cycles) {
             return Err(line.refuse(
                 "with this flag perftest prints cycles under the heading usec: run it without",
             ));
@@ -113,6 +129,12 @@ fn outputs<'a>(lines: &[Line<'a>]) -> Result<Vec<Output<'a>>, String> {
     Ok(done.into_iter().chain(open).collect())
 }
 
+fn asks_for_cycles(word: &str) -> bool {
+    let letters =
+        word.strip_prefix('-').filter(|letters| letters.chars().all(|c| c.is_ascii_alphabetic()));
+    word == "--report-cycles" || letters.is_some_and(|letters| letters.contains('C'))
+}
+
 impl<'a> Output<'a> {
     fn set_columns(&mut self, line: Line<'_>) -> Result<(), String> {
         let mut columns: Vec<String> = Vec::new();
@@ -134,7 +156,7 @@ impl<'a> Output<'a> {
         {
             return Err(damaged(&line, "these are not the columns of one of perftest's tests"));
         }
-        (self.columns, self.is_closed) = (columns, false);
+        (self.columns, self.rules) = (columns, 0);
         self.headers += 1;
         Ok(())
     }
@@ -148,11 +170,13 @@ impl<'a> Output<'a> {
             self.addresses[side]
                 .extend(Some(numbers.collect::<String>()).filter(|numbers| !numbers.is_empty()));
         } else if text.starts_with("-----") {
-            self.is_closed = !self.rows.is_empty();
-        } else if let Some(row) = self.row(line) {
+            self.rules += usize::from(!self.rows.is_empty());
+        } else if let Some(row) = self.row(Line { text: text.trim_start_matches("^C"), ..line }) {
             self.rows.push((line, row));
-            self.is_closed = false;
-        } else if self.is_closed {
+            // What it went on after was only a warning.
+            (self.rules, self.failure) =
+                (0, Vec::from_iter(text.starts_with("^C").then_some("^C")));
+        } else if self.rules > 0 {
             // What follows a finished table is someone else's, unless it is a row that is damaged.
             if looks_like_a_row(text) && text.split_whitespace().count() == self.columns.len() {
                 return Err(damaged(&line, "this is not a whole row"));
@@ -188,7 +212,8 @@ impl<'a> Output<'a> {
         let least = if self.columns.last()?.contains("Mpps") { 6 } else { 2 };
         let mut row = Row { unit: unit(&self.columns), ..Row::default() };
         self.columns.iter().zip(&words).try_for_each(|(column, word)| row.set(column, word))?;
-        (words.len() == self.columns.len() && (decimals >= least || !line.is_unended))
+        (words.len() == self.columns.len()
+            && (decimals >= least || decimals >= 2 && !line.is_unended))
             .then_some(row)
     }
 
@@ -196,9 +221,10 @@ impl<'a> Output<'a> {
         let Some(first) = self.first else { return Ok(()) };
         let mut by_size = HashMap::new();
         for &(line, row) in &self.rows {
-            if self.titles > 1
-                && let Some(earlier) = by_size.insert(row.size as u64, row)
-            {
+            let earlier = by_size.insert(row.size as u64, row);
+            if self.titles <= 1 && earlier.is_some() {
+                import.warn("one-process", "One table has several rows of a size, as from --run_infinitely. They count as runs, but vary less than separate ones, so trust no verdict on them.");
+            } else if let Some(earlier) = earlier {
                 if self.addresses[0].len() > 1
                     && self.addresses[0].is_disjoint(&self.addresses[1])
                     && self.headers > 1
@@ -230,7 +256,7 @@ impl<'a> Output<'a> {
                 self.heading.settings(is_latency, None).map_err(|reason| first.refuse(&reason))?;
             let outcome = Err(format!("perftest stopped{after}: {}", told.join("; ")));
             import.add(Reading { source: first.source.into(), settings, outcome })?;
-        } else if !self.is_closed {
+        } else if self.rules == 0 {
             import.warn(
                 "unfinished",
                 "A table of perftest's has no closing line, so its run may have been cut short.",

@@ -37,12 +37,15 @@ pub fn read(lines: &[Line<'_>], import: &mut Import) -> Result<(), String> {
 /// qperf prints the size only if it is told to, so a command line is worth reading.
 fn size_in(command: &str) -> Option<Size> {
     // What comes before, such as numactl, may have the same flag.
-    let size = command
+    let mut rest = command
         .rsplit_once("qperf ")?
         .1
         .split_whitespace()
-        .skip_while(|word| !["-m", "--msg_size"].contains(word))
-        .nth(1)?;
+        .skip_while(|word| !["-m", "--msg_size"].contains(word));
+    // With several, or a loop over them, it is not known which test had which.
+    let size = rest.nth(1).filter(|_| {
+        !command.contains("msg_size:") && rest.all(|word| !["-m", "--msg_size"].contains(&word))
+    })?;
     // Its k, m and g are powers of 1000, and K, M and G of 1024.
     let decimal =
         || units::parse_count(&size.trim_end_matches('b').replace('m', "M").replace('g', "G"));
@@ -165,7 +168,18 @@ fn read_block(
         }
         seen.push(key);
     }
-    settings.size = settings.size.or(asked_size);
+    // It prints three digits of a size.
+    let is_alike = |asked: &Size| {
+        settings.size.is_none_or(|size| asked.get().abs_diff(size.get()) <= size.get() / 200)
+    };
+    settings.size = asked_size
+        .filter(|_| !settings.op.is_some_and(Op::is_atomic))
+        .filter(is_alike)
+        .or(settings.size);
+    if sent_bytes_per_s.is_some() && !seen.contains(&"recv_bw") {
+        figures = Figures::default();
+        sent_bytes_per_s = None;
+    }
     match settings.size.map(|size| f64::from(size.get())) {
         Some(size) if settings.test == Test::Bw => {
             figures.ops_per_s = figures.ops_per_s.or(figures.bytes_per_s.map(|bytes| bytes / size));
@@ -180,11 +194,26 @@ fn read_block(
         "From qperf, which gives only means. It prints half of a ping-pong, which is doubled here.",
     );
     let outcome = match (figures == Figures::default(), block.get(1)) {
-        (true, Some(said)) if !said.text.contains("qperf ") => {
+        (true, Some(said)) if !said.text.contains("qperf ") && !said.text.contains('=') => {
             Err(format!("qperf's {name} measured nothing: {:.200}", said.text))
         }
         (true, _) => Err(format!("qperf's {name} measured nothing")),
         (false, _) => Ok(Run { figures, ..Run::default() }),
     };
-    import.add(Reading { source: block[0].source.into(), settings, outcome })
+    let is_complaint = |line: &&Line<'_>| {
+        line.text.starts_with("failed to ")
+            || line.text.starts_with("server: ")
+            || line.text.ends_with("timed out")
+    };
+    // It connects for each test before it prints that test's name.
+    let complaint = block.iter().find(is_complaint).filter(|_| outcome.is_ok());
+    import.add(Reading { source: block[0].source.into(), settings: settings.clone(), outcome })?;
+    complaint.map_or(Ok(()), |line| {
+        let outcome = Err(format!("qperf stopped after {name}: {:.200}", line.text));
+        import.add(Reading {
+            source: line.source.into(),
+            settings: Settings { size: None, ..settings },
+            outcome,
+        })
+    })
 }

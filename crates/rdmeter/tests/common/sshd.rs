@@ -1,13 +1,13 @@
 //! A real sshd on loopback, with keys of its own.
 
-use std::process::{Child, Command};
+use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Run, eventually};
+use super::{Daemon, Run, eventually, free_port};
 
 pub struct Sshd {
-    child: Child,
+    _daemon: Daemon,
     pub port: u16,
     folder: TempDir,
 }
@@ -25,7 +25,7 @@ impl Sshd {
         }
         // As root it insists on this folder, which only its service makes.
         let _ = std::fs::create_dir_all("/run/sshd");
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = free_port();
         let server = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nStrictModes no\n\
              PidFile none\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nMaxStartups 100\n\
@@ -42,18 +42,12 @@ impl Sshd {
             .spawn()
             .unwrap();
         eventually("sshd listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { child, port, folder }
+        Self { _daemon: Daemon(child), port, folder }
     }
 
     /// Has every host name lead here.
     pub fn reached_by(&self, mut command: Command) -> Command {
         command.env("RDMETER_SSH", format!("ssh -F {}/client", self.folder.path().display()));
         command
-    }
-}
-
-impl Drop for Sshd {
-    fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
     }
 }

@@ -111,6 +111,23 @@ fn a_client_sets_neither_environment_nor_role_nor_interrupts_nor_the_log() {
 }
 
 #[test]
+fn a_watcher_gets_only_light_probes() {
+    let server = Server::start(rdmeter("serve --no-auth"));
+    let mut talk = Talk::admitted_to(&server);
+    assert_eq!(talk.ask(json!("Watch")), "Reserved");
+    for (options, millis, is_light) in [
+        ("", 1, false),
+        ("--size 8K", 100, false),
+        ("--peer-wait poll", 100, false),
+        ("", 100, true),
+    ] {
+        let mut order = order_of(options);
+        order["Prepare"]["pace"] = json!({"secs": 0, "nanos": millis * 1_000_000});
+        assert_eq!(talk.ask(order).get("Prepared").is_some(), is_light, "{options}");
+    }
+}
+
+#[test]
 fn a_device_is_a_name_and_never_a_path() {
     let device = StandIn::new("strict");
     let server = Server::start(device.load(rdmeter("serve --no-auth")));

@@ -1,0 +1,274 @@
+//! A link that is watched: what is normal for it, and when it stops being so. It is given the time.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Counters, units};
+
+/// Probes from which the normal is first taken, and those over which it then moves.
+const LEARNING: usize = 20;
+const REMEMBERED: usize = 600;
+/// A link is slow, or is no longer so, once `MOST` of the last `RECENT` probes say so.
+const RECENT: usize = 15;
+const MOST: usize = 12;
+/// Slow is this many times the upper quartile of what is normal.
+const SLOW_FACTOR: u64 = 4;
+/// A link is lossy from `LOSSY` losses among the last `LOSS_WINDOW` probes until there are none.
+const LOSS_WINDOW: usize = 100;
+const LOSSY: usize = 3;
+/// A reliable connection sends again after 67 ms, and TCP after 200 ms.
+const RESENT_NS: u64 = 60_000_000;
+/// Unanswered probes in a row that mean down, and answered ones that end it.
+const DOWN_AFTER: usize = 10;
+const UP_AFTER: usize = 3;
+/// An event tells of the error counters over this long before it.
+const COUNTER_WINDOW: Duration = Duration::from_secs(15);
+
+/// What the ends of a link report.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Observation {
+    /// A probe's time in nanoseconds, unless it went unanswered.
+    Probe(Option<u64>),
+    /// How far a port's error counters have moved since they were last read. Often not at all.
+    Errors(Counters),
+    /// The connection failed, or cannot be made.
+    Failure(String),
+}
+
+/// How a link is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum LinkState {
+    #[default]
+    Learning,
+    Ok,
+    Slow,
+    Lossy,
+    Down,
+}
+
+impl LinkState {
+    /// Every one, with its name.
+    pub const ALL: [(Self, &str); 5] = [
+        (Self::Learning, "learning"),
+        (Self::Ok, "ok"),
+        (Self::Slow, "slow"),
+        (Self::Lossy, "lossy"),
+        (Self::Down, "down"),
+    ];
+
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}
+
+/// A link as it stands.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct LinkStatus {
+    /// Its peer, and the settings that set it apart from others to that peer.
+    pub link: String,
+    /// How it is.
+    pub state: LinkState,
+    /// The median of its last few answers. Null while it is down.
+    pub latency_ns: Option<u64>,
+    /// The median of what it has been when well.
+    pub normal_ns: Option<u64>,
+    /// Since the watch began.
+    pub probes: u64,
+    /// Those that went unanswered, or so late that they must have been sent again.
+    pub lost: u64,
+    /// How far both ports' error counters have moved since the watch began. Null if there are none.
+    pub error_counters: Option<Counters>,
+}
+
+/// A change of state.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LinkEvent {
+    /// `up`, `slow`, `lossy`, `down` or `recovered`.
+    pub event: &'static str,
+    /// The same in a sentence.
+    pub message: String,
+    /// Whether an error counter moved shortly before. Null if there are none.
+    pub counters_moved: Option<bool>,
+}
+
+/// What counts as slow.
+#[derive(Clone, Copy, Debug)]
+pub struct Tolerance {
+    /// It must exceed the normal by at least this.
+    pub by: Duration,
+    /// Anything above this is, whatever the normal.
+    pub above: Option<Duration>,
+}
+
+/// One link's history, of a fixed size.
+#[derive(Clone, Debug)]
+pub struct Link {
+    /// How it stands.
+    pub status: LinkStatus,
+    tolerance: Tolerance,
+    normal: VecDeque<u64>,
+    recent: VecDeque<u64>,
+    losses: VecDeque<bool>,
+    /// Probes in a row that went unanswered, and that were answered very late.
+    unanswered: usize,
+    overdue: usize,
+    errors: VecDeque<(Duration, Counters)>,
+}
+
+fn push<T>(ring: &mut VecDeque<T>, most: usize, value: T) {
+    if ring.len() == most {
+        ring.pop_front();
+    }
+    ring.push_back(value);
+}
+
+fn quartile(values: &VecDeque<u64>, which: usize) -> Option<u64> {
+    let mut values = Vec::from(values.clone());
+    let place = values.len() * which / 4;
+    (place < values.len()).then(|| *values.select_nth_unstable(place).1)
+}
+
+impl Link {
+    /// One of which nothing is known yet.
+    pub fn new(name: String, tolerance: Tolerance) -> Self {
+        let (normal, recent, losses, errors) = Default::default();
+        let status = LinkStatus { link: name, ..LinkStatus::default() };
+        Self { status, tolerance, normal, recent, losses, unanswered: 0, overdue: 0, errors }
+    }
+
+    /// Takes what was seen at `now`, counted from any start, and returns the change that it makes.
+    pub fn observe(&mut self, now: Duration, observation: Observation) -> Option<LinkEvent> {
+        let has_failed = matches!(observation, Observation::Failure(_));
+        let (state, cause) = match observation {
+            Observation::Errors(moved) => {
+                let totals = [&self.status.error_counters, &Some(moved.clone())];
+                self.status.error_counters = crate::figures::add_counters(&totals);
+                push(&mut self.errors, 2 * COUNTER_WINDOW.as_secs() as usize, (now, moved));
+                return None;
+            }
+            Observation::Failure(cause) => (LinkState::Down, cause),
+            Observation::Probe(nanos) => {
+                (self.take_probe(nanos), format!("{DOWN_AFTER} probes in a row went unanswered"))
+            }
+        };
+        if has_failed || self.unanswered >= DOWN_AFTER {
+            self.recent.clear();
+            self.losses.clear();
+        }
+        self.status.latency_ns = quartile(&self.recent, 2);
+        let before = std::mem::replace(&mut self.status.state, state);
+        (before != state).then(|| self.event(now, before, &cause))
+    }
+
+    fn threshold(&self) -> u64 {
+        let learned =
+            self.status.normal_ns.zip(quartile(&self.normal, 3)).map(|(median, upper)| {
+                upper
+                    .saturating_mul(SLOW_FACTOR)
+                    .max(median.saturating_add(self.tolerance.by.as_nanos() as u64))
+            });
+        learned
+            .into_iter()
+            .chain(self.tolerance.above.map(|above| above.as_nanos() as u64))
+            .min()
+            .unwrap_or(u64::MAX)
+    }
+
+    fn take_probe(&mut self, nanos: Option<u64>) -> LinkState {
+        let (threshold, state) = (self.threshold(), self.status.state);
+        self.status.probes += 1;
+        self.unanswered = if nanos.is_none() { self.unanswered + 1 } else { 0 };
+        let mut losses = usize::from(nanos.is_none());
+        if let Some(nanos) = nanos {
+            push(&mut self.recent, RECENT, nanos);
+            if nanos <= threshold {
+                // Only a prompt answer after them tells a few that were sent again from a delay.
+                losses = Some(std::mem::take(&mut self.overdue))
+                    .filter(|&count| count < MOST / 2)
+                    .unwrap_or(0);
+                push(&mut self.normal, REMEMBERED, nanos);
+                self.status.normal_ns =
+                    quartile(&self.normal, 2).filter(|_| self.normal.len() >= LEARNING);
+            } else if self
+                .status
+                .normal_ns
+                .is_some_and(|normal| nanos >= normal.saturating_add(RESENT_NS))
+            {
+                self.overdue += 1;
+            }
+        }
+        self.status.lost += losses as u64;
+        (0..losses.max(1)).for_each(|_| push(&mut self.losses, LOSS_WINDOW, losses > 0));
+
+        let slow = self.recent.iter().filter(|&&nanos| nanos > threshold).count();
+        let is_down = self.unanswered >= DOWN_AFTER
+            || state == LinkState::Down
+                && self.recent.len() < if slow > 0 { RECENT } else { UP_AFTER };
+        match self.losses.iter().filter(|&&lost| lost).count() {
+            _ if is_down => LinkState::Down,
+            _ if slow >= MOST || state == LinkState::Slow && slow > RECENT - MOST => {
+                LinkState::Slow
+            }
+            1.. if state == LinkState::Lossy => LinkState::Lossy,
+            // Those at the end may be the start of an outage.
+            LOSSY.. if self.unanswered == 0 && state != LinkState::Down => LinkState::Lossy,
+            _ if self.status.normal_ns.is_none() && state == LinkState::Learning => {
+                LinkState::Learning
+            }
+            _ => LinkState::Ok,
+        }
+    }
+
+    fn event(&mut self, now: Duration, before: LinkState, cause: &str) -> LinkEvent {
+        let LinkStatus { link, state, latency_ns, normal_ns, .. } = &self.status;
+        let time = |nanos: &Option<u64>| {
+            nanos.map_or("not known".into(), |nanos| units::time(nanos as f64))
+        };
+        let (latency, normal) = (time(latency_ns), time(normal_ns));
+        let lost = self.losses.iter().filter(|&&lost| lost).count();
+        let (event, what) = match state {
+            LinkState::Slow => {
+                ("slow", format!("is slow: probes take {latency}, and its normal is {normal}"))
+            }
+            LinkState::Lossy => (
+                "lossy",
+                format!(
+                    "is lossy: {lost} of the last {} probes were lost or sent again",
+                    self.losses.len()
+                ),
+            ),
+            LinkState::Down => ("down", format!("is down: {cause}")),
+            _ if before == LinkState::Learning => {
+                ("up", format!("is up, and its normal is {normal}"))
+            }
+            _ => (
+                "recovered",
+                format!("has recovered from being {}: probes take {latency}", before.name()),
+            ),
+        };
+        self.errors.retain(|(then, _)| now.saturating_sub(*then) <= COUNTER_WINDOW);
+        let each: Vec<_> = self.errors.iter().map(|(_, moved)| Some(moved.clone())).collect();
+        let moved = crate::figures::add_counters(&each.iter().collect::<Vec<_>>());
+        let listed = moved
+            .iter()
+            .flatten()
+            .map(|(name, by)| format!("{name} +{by}"))
+            .collect::<Vec<_>>()
+            .join(", ");
+        let counters = match &moved {
+            None => String::new(),
+            Some(moved) if moved.is_empty() => " The error counters stayed at zero.".into(),
+            Some(_) => format!(" Error counters moved: {listed}."),
+        };
+        LinkEvent {
+            event,
+            message: format!("{link} {what}.{counters}"),
+            counters_moved: moved.map(|moved| !moved.is_empty()),
+        }
+    }
+}

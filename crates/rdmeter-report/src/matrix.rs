@@ -1,0 +1,141 @@
+//! A mesh's pairs in rows and columns. With many ranks, each square has the worst of several.
+
+use rdmeter_record::mesh::{Mesh, MeshPair, Pattern};
+
+use crate::findings::amount_of;
+use crate::printable;
+use crate::sheet::Sheet;
+
+/// Up to this many ranks, a terminal has room for figures, and then for a character each.
+const MOST_FIGURES: usize = 8;
+const MOST_CHARACTERS: usize = 72;
+const LABEL_WIDTH: usize = 26;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Mark {
+    Usual,
+    Suspect,
+    Failed,
+}
+
+pub struct Matrix<'a> {
+    pub mesh: &'a Mesh,
+    pub variant: u32,
+    /// How many ranks each row and column stands for.
+    pub each: usize,
+    pub rows: Vec<Vec<Option<&'a MeshPair>>>,
+}
+
+impl<'a> Matrix<'a> {
+    /// Of no more than `most` rows.
+    pub fn of(mesh: &'a Mesh, variant: u32, most: usize) -> Self {
+        let each = mesh.ranks.len().div_ceil(most).max(1);
+        let side = mesh.ranks.len().div_ceil(each);
+        let mut matrix = Self { mesh, variant, each, rows: vec![vec![None; side]; side] };
+        for pair in
+            mesh.pairs.iter().filter(|pair| pair.variant == variant && !pair.summary.skipped)
+        {
+            let [from, to] = pair.ranks.map(|rank| rank as usize / each);
+            // A pair is measured in one direction, and stands for both.
+            for (row, column) in [(from, to), (to, from)]
+                .into_iter()
+                .take(if mesh.pattern == Pattern::Pairs { 2 } else { 1 })
+            {
+                let worth = |pair| (matrix.mark(pair), mesh.badness(pair));
+                if matrix.rows[row][column].is_none_or(|known| worth(pair) > worth(known)) {
+                    matrix.rows[row][column] = Some(pair);
+                }
+            }
+        }
+        matrix
+    }
+
+    pub fn mark(&self, pair: &MeshPair) -> Mark {
+        match pair.summary.has_failed() {
+            true => Mark::Failed,
+            false if self.mesh.is_suspect(pair) => Mark::Suspect,
+            false => Mark::Usual,
+        }
+    }
+
+    /// The first rank of a row or a column.
+    pub fn name(&self, place: usize) -> &str {
+        &self.mesh.ranks[place * self.each].name
+    }
+
+    pub fn figure(&self, pair: &MeshPair) -> Option<String> {
+        self.mesh.value(pair).map(|value| amount_of(self.mesh.metric(self.variant), value))
+    }
+
+    /// What its rows and columns are.
+    pub fn caption(&self) -> String {
+        let what = if self.mesh.metric(self.variant) == "bytes_per_s" {
+            "Bandwidth"
+        } else {
+            "The median time"
+        };
+        let way = if self.mesh.pattern == Pattern::Incast {
+            "from each row to each column"
+        } else {
+            "between each row and each column"
+        };
+        let several = if self.each > 1 {
+            format!(" Each stands for {} ranks, and shows their worst pair.", self.each)
+        } else {
+            String::new()
+        };
+        format!("{what} {way}. The columns are in the order of the rows.{several}")
+    }
+}
+
+/// A variant's matrix, after the sentence that explains it.
+pub fn sheet(mesh: &Mesh, variant: u32) -> (String, Sheet) {
+    let matrix = Matrix::of(mesh, variant, MOST_CHARACTERS);
+    let (side, label) = (matrix.rows.len(), |place| {
+        format!(
+            "{:.LABEL_WIDTH$}",
+            printable(&format!("{} {}", place * matrix.each, matrix.name(place)))
+        )
+    });
+    let (legend, headings, squares): (_, Vec<String>, Vec<Vec<String>>) = if side <= MOST_FIGURES {
+        let show = |pair: &Option<&MeshPair>| match pair
+            .map(|pair| (matrix.mark(pair), matrix.figure(pair)))
+        {
+            Some((Mark::Usual, Some(figure))) => figure,
+            Some((Mark::Suspect, Some(figure))) => format!("#{figure}"),
+            Some((Mark::Failed, _)) => "failed".into(),
+            _ => "-".into(),
+        };
+        (
+            "# marks what is worse than usual.",
+            (0..side).map(|place| place.to_string()).collect(),
+            matrix.rows.iter().map(|row| row.iter().map(show).collect()).collect(),
+        )
+    } else {
+        let show = |pair: &Option<&MeshPair>| {
+            pair.map_or('-', |pair| ['o', '#', 'X'][matrix.mark(pair) as usize])
+        };
+        let ruler: String = (0..side.saturating_sub(4))
+            .step_by(10)
+            .map(|place| format!("{:<10}", place * matrix.each))
+            .collect();
+        (
+            "o is usual, # is worse, X failed, and - was not measured.",
+            vec![ruler.trim_end().into()],
+            matrix.rows.iter().map(|row| vec![row.iter().map(show).collect()]).collect(),
+        )
+    };
+    let rows = squares
+        .into_iter()
+        .enumerate()
+        .map(|(place, row)| [label(place)].into_iter().chain(row).collect())
+        .collect();
+    let headings: Vec<String> = ["rank".into()].into_iter().chain(headings).collect();
+    let sheet = Sheet {
+        meanings: vec![""; headings.len()],
+        labels: if side <= MOST_FIGURES { 1 } else { 2 },
+        headings,
+        rows,
+    };
+    (format!("{} {legend}", matrix.caption()), sheet)
+}

@@ -1,0 +1,204 @@
+//! `mesh`: join the other ranks, and on the one that leads, measure and report.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rdmeter_engine::control::mesh::{
+    Launch, Leader, Meeting, Pacing, Rendezvous, attend_stdio, over_ssh,
+};
+use rdmeter_engine::control::{Address, DEFAULT_PORT, Login, Peer, Token};
+use rdmeter_record::mesh::{Mesh, Pattern, read_hosts};
+use rdmeter_record::{Job, Limit, Lists, Plan, Record, Schedule, Test, Wait, Warning};
+
+use crate::running::{Running, positive_time};
+use crate::settings::{MESH, SettingArgs};
+use crate::{Failure, Outcome, console, progress, read, signals};
+
+/// So that a server can run beside it.
+const RENDEZVOUS_PORT: u16 = DEFAULT_PORT + 1;
+const LARGEST_LIST: u64 = 16 << 20;
+/// A short run is this part of a full one, unless told.
+const SHORT: u64 = 3;
+
+pub const HELP: &str = "\
+Examples:
+  srun --nodes 64 rdmeter mesh --html mesh.html
+  mpirun --map-by node rdmeter mesh --test bw --sample 8
+  rdmeter mesh --hosts nodes.txt --pattern incast";
+
+/// Some of the flags that it shares with lat mean something else here.
+pub fn own_help(flag: clap::Arg) -> clap::Arg {
+    match flag.get_id().as_str() {
+        "rounds" => flag.help("How often a suspect runs again [default: 10]"),
+        "time" => flag.help("The length of each run [default: as for lat or bw, and a third of that for a pair's first]"),
+        "wait" => flag.help("How to wait for a completion, as for lat. Default: poll, or event if ranks share a machine"),
+        _ => flag,
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where the ranks of srun or mpirun meet: a folder that all share, or rank 0's address
+    #[arg(long, value_name = "FOLDER|ADDR", default_value = ".", value_parser = rendezvous)]
+    rendezvous: Rendezvous,
+    /// In place of a launcher, start a rank on each of these hosts over ssh
+    #[arg(long, value_name = "FILE", conflicts_with = "rendezvous")]
+    hosts: Option<PathBuf>,
+    /// What each pair runs [default: lat, or bw for an incast]
+    #[arg(long, value_parser = PossibleValuesParser::new(["lat", "bw"]).map(|name| if name == "bw" { Test::Bw } else { Test::Lat }))]
+    test: Option<Test>,
+    /// Pairs that have no rank in common at a time, or each rank as the target of its peers at once
+    #[arg(long, default_value = "pairs", value_parser = PossibleValuesParser::new(["pairs", "incast"]).map(|name| if name == "incast" { Pattern::Incast } else { Pattern::Pairs }))]
+    pattern: Pattern,
+    /// Give each rank this many peers, chosen at random [default: all]
+    #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
+    sample: Option<u32>,
+    /// Go on without the ranks that are missing once none has joined for this long
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_time)]
+    join_timeout: Duration,
+    /// Be a rank that --hosts started
+    #[arg(long, hide = true)]
+    stdio: bool,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    settings: SettingArgs<MESH>,
+}
+
+fn rendezvous(text: &str) -> Result<Rendezvous, String> {
+    match Path::new(text).is_dir() {
+        true => Ok(Rendezvous::Folder(text.into())),
+        false if text.contains('/') => Err("there is no such folder: make it first".into()),
+        false => {
+            let Address { host, port } = text.parse()?;
+            let has_port = text.ends_with(&format!(":{port}")) && host != text;
+            Ok(Rendezvous::Address(Address {
+                host,
+                port: if has_port { port } else { RENDEZVOUS_PORT },
+            }))
+        }
+    }
+}
+
+fn logins(path: &Path) -> Result<Vec<(String, Login)>, Failure> {
+    let login = |(line, name): (usize, String)| match format!(
+        "ssh://{}",
+        name.trim_start_matches("ssh://")
+    )
+    .parse()
+    {
+        Ok(Peer::Ssh(login)) => {
+            Ok((if name.contains("://") { name } else { login.host.clone() }, login))
+        }
+        _ => Err(format!(
+            "line {line}: '{name:.60}' is no host; write one on each line, as host or user@host"
+        )),
+    };
+    let logins: Result<Vec<_>, _> = read_hosts(&read::text(path, LARGEST_LIST)?)
+        .and_then(|hosts| hosts.into_iter().map(login).collect());
+    let enough = |logins: Vec<_>| {
+        if logins.len() < 2 {
+            Err("a mesh needs two hosts or more: list them".into())
+        } else {
+            Ok(logins)
+        }
+    };
+    logins.and_then(enough).map_err(|reason| read::refusal(path, &reason))
+}
+
+impl Options {
+    fn plan(&self, wait: Wait) -> Result<Plan, Failure> {
+        let mut lists: Lists = self.settings.0.clone();
+        lists.wait.extend(lists.wait.is_empty().then_some(wait));
+        self.running.plan(
+            self.test.unwrap_or(if self.pattern == Pattern::Incast { Test::Bw } else { Test::Lat }),
+            &lists,
+        )
+    }
+}
+
+pub fn run(options: Options) -> Outcome {
+    let worker = crate::worker_command(false);
+    if options.stdio {
+        return Ok(attend_stdio(worker).map(|()| ExitCode::SUCCESS)?);
+    }
+    let (timeout, inputs) = (options.plan(Wait::Poll)?.timeout, options.hosts.as_slice());
+    let (interrupted, mut notes) = (|| signals::catch(&Arc::default()), Vec::new());
+    let leader = match (&options.hosts, Launch::this()) {
+        (Some(_), Some(Launch { size: 2.., .. })) => {
+            return Err(Failure::Usage(
+                "--hosts starts the ranks itself: leave it out, or run without srun or mpirun"
+                    .into(),
+            ));
+        }
+        (Some(path), _) => {
+            options.running.check(inputs)?;
+            over_ssh(&logins(path)?, &crate::access(false, timeout), interrupted())?
+        }
+        (None, Some(launch @ Launch { size: 2.., .. })) => {
+            let token = Token::from_environment();
+            let is_open = token.is_none() && matches!(options.rendezvous, Rendezvous::Address(_));
+            let message = "The ranks met at an address with no RDMETER_TOKEN, so only the job's name kept others out.";
+            notes.extend(is_open.then(|| Warning::new("no-token", message)));
+            let meeting = Meeting {
+                launch,
+                rendezvous: options.rendezvous.clone(),
+                token,
+                worker,
+                patience: options.join_timeout,
+            };
+            let Some(leader) = meeting.attend(interrupted)? else { return Ok(ExitCode::SUCCESS) };
+            leader
+        }
+        (None, _) => {
+            return Err(Failure::Usage("a mesh needs two ranks or more: start it with srun or mpirun, or name hosts with --hosts".into()));
+        }
+    };
+    lead(leader, &options, notes)
+}
+
+fn lead(mut leader: Leader, options: &Options, mut notes: Vec<Warning>) -> Outcome {
+    let (files, started) = (options.running.check(options.hosts.as_slice())?, SystemTime::now());
+    let plan = options.plan(if leader.is_crowded() { Wait::Event } else { Wait::Poll })?;
+    let short = match (plan.schedule.timed, options.running.time) {
+        (Limit::Time(nanos), None) => {
+            Schedule { timed: Limit::Time(nanos / SHORT), ..plan.schedule }
+        }
+        _ => plan.schedule,
+    };
+    let progress = Box::new(move |done, planned| {
+        console::status(
+            &progress::bar(done, planned, started.elapsed().unwrap_or_default())
+                .replace("run", "step"),
+        )
+    });
+    leader.pacing = Pacing {
+        schedules: [short, plan.schedule],
+        seed: plan.seed,
+        timeout: plan.timeout,
+        progress,
+    };
+
+    notes.extend(plan.unused(&options.settings.0));
+    let message = "Some ranks share a machine, so their pairs cross no link and compete for its CPUs. Start one rank on each.";
+    notes.extend(leader.shares_machines().then(|| Warning::new("shared-machine", message)));
+    let (mut variants, mut impossible) = (plan.cells.clone(), Vec::new());
+    variants
+        .retain(|settings| Job::new(settings).map_err(|reason| impossible.push(reason)).is_ok());
+    notes.extend(
+        impossible.first().map(|reason| {
+            Warning::new("left-out", format!("Some settings were left out: {reason}."))
+        }),
+    );
+
+    let mut record =
+        Record { hosts: leader.hosts(), warnings: notes, margin_pct: None, ..Record::new(&plan) };
+    record.hunt(Mesh::new(options.pattern, options.sample, leader.ranks(), variants), &mut leader);
+    // Once any rank has ended, its launcher may soon end the rest.
+    let outcome = options.running.conclude(record, started, files);
+    drop(leader);
+    outcome
+}

@@ -1,0 +1,118 @@
+//! What every command that makes runs has: how long they are, and what becomes of the record.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use rdmeter_record::{Goal, Limit, Lists, Plan, Record, Schedule, Test, units};
+
+use crate::views::{Files, Views};
+use crate::{Failure, Outcome, console};
+
+#[derive(clap::Args)]
+pub struct Running {
+    /// How often each cell runs [default: 10]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub rounds: Option<u32>,
+    /// The length of each run [default: 150ms for lat, else 500ms]
+    #[arg(long, value_parser = positive_time)]
+    pub time: Option<Duration>,
+    /// Operations in each run, in place of --time
+    #[arg(long, value_name = "N", conflicts_with = "time", value_parser = positive_count)]
+    pub count: Option<u64>,
+    /// What each run does first and leaves out: a time, a count, or 0 [default: a tenth of the run;
+    /// for rpc, at least 300ms]
+    #[arg(long, value_name = "TIME|N", value_parser = time_or_count)]
+    warmup: Option<Limit>,
+    /// Give up on a run that makes no progress for this long [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    timeout: Option<Duration>,
+    /// Repeat an experiment's order of runs and its random arrivals [default: random, and recorded]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Fill and check every payload. It slows the run
+    #[arg(long)]
+    verify: bool,
+    /// Exit with 3 unless every cell meets this goal, such as 'latency_ns.p99<20us'. It names a
+    /// field of the record, and may be repeated
+    #[arg(long, value_name = "GOAL")]
+    expect: Vec<Goal>,
+    #[command(flatten)]
+    pub views: Views,
+    /// Save the record
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Running {
+    pub fn plan(&self, test: Test, lists: &Lists) -> Result<Plan, Failure> {
+        // Below 2^32, so that it survives JSON readers that have only floats.
+        let seed = self.seed.map_or_else(|| getrandom::u32().map(u64::from), Ok)?;
+        let mut plan = Plan::new(test, lists, self.verify, seed)
+            .map_err(|reason| Failure::Usage(reason.to_string()))?;
+        let limit = self
+            .count
+            .map(Limit::Count)
+            .or(self.time.map(|time| Limit::Time(time.as_nanos() as u64)));
+        plan.schedule = limit.map_or(plan.schedule, |limit| Schedule::new(test, limit));
+        plan.schedule.warmup = self.warmup.unwrap_or(plan.schedule.warmup);
+        plan.rounds = self.rounds.unwrap_or(plan.rounds);
+        plan.timeout = self.timeout.unwrap_or(plan.timeout);
+        Ok(plan)
+    }
+
+    /// `inputs` are not to be written over.
+    pub fn check(&self, inputs: &[PathBuf]) -> Result<Files, Failure> {
+        self.views.check(self.output.as_ref(), inputs)
+    }
+
+    /// The record is saved and shown even if one of the two fails.
+    pub fn conclude(&self, mut record: Record, started: SystemTime, files: Files) -> Outcome {
+        console::status("");
+        record.started = Some(humantime::format_rfc3339_seconds(started).to_string());
+        record.command =
+            std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect();
+        let (saved, is_shown) =
+            (files.write_measured(&record), record.has_figures() || self.views.json);
+        let printed = if is_shown { self.views.print(&[(String::new(), &record)]) } else { Ok(()) };
+        // The table lists them too, but it may have gone to a file.
+        let repeats =
+            !is_shown || self.views.json || record.failed() && !std::io::stdout().is_terminal();
+        let (problems, misses) =
+            (rdmeter_report::problems(&record), rdmeter_report::misses(&record, &self.expect));
+        problems
+            .iter()
+            .filter(|_| repeats)
+            .chain(&misses)
+            .for_each(|line| console::remark(&format!("rdmeter: {line}")));
+        saved.and(printed)?;
+        Ok(ExitCode::from(match (record.failed(), misses.is_empty()) {
+            (true, _) => 1,
+            (false, true) => 0,
+            (false, false) => 3,
+        }))
+    }
+}
+
+pub fn positive_time(text: &str) -> Result<Duration, String> {
+    Some(units::parse_time(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("it must be more than zero".into())
+}
+
+pub fn positive_count(text: &str) -> Result<u64, String> {
+    Some(units::parse_count(text)?)
+        .filter(|count| (1..1 << 53).contains(count))
+        .ok_or("it must be from 1 to 2^53".into())
+}
+
+fn time_or_count(text: &str) -> Result<Limit, String> {
+    match units::parse_count(text)
+        .map(Limit::Count)
+        .or(units::parse_time(text).map(|time| Limit::Time(time.as_nanos() as u64)))
+    {
+        Ok(Limit::Time(0)) => Ok(Limit::Count(0)),
+        limit => limit.map_err(|_| "write a time such as 50ms, a count, or 0".into()),
+    }
+}

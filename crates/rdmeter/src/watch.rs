@@ -1,0 +1,190 @@
+//! `watch`: a thread for each link, and one that judges what they see and shows it.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant, SystemTime};
+
+use rdmeter_engine::control::{Address, LARGEST_PROBE, Peer, SHORTEST_INTERVAL, Watch};
+use rdmeter_record::{
+    Job, Link, LinkEvent, LinkStatus, Lists, Measure, Plan, QpType, Record, Settings, Test,
+    Tolerance, Wait, units,
+};
+
+use crate::running::positive_time;
+use crate::settings::{SettingArgs, WATCH};
+use crate::{Failure, Outcome, console, metrics};
+
+const REDRAW: Duration = Duration::from_secs(1);
+/// How often each link gets a line when nothing changes.
+const STATUS_EVERY: Duration = Duration::from_secs(60);
+const EVENTS_SHOWN: usize = 8;
+/// Each has a process and several threads.
+const MOST_LINKS: usize = 256;
+
+pub const HELP: &str = "\
+Columns:
+  now          the median of the last 15 probes
+  normal       the median of the last 600 that were not slow
+  lost         probes that went unanswered, or took so long that they were sent again
+  port errors  how far the error counters of both ports have moved
+
+Examples:
+  rdmeter watch node2 node3 --metrics 9516
+  rdmeter watch node2 --traffic-class 0,106 > events.jsonl";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The far ends, as for lat. Each is a link, and lists of settings make more
+    #[arg(required = true, value_name = "PEER")]
+    peers: Vec<Peer>,
+    /// From one probe to the next, on each link
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = positive_time)]
+    interval: Duration,
+    /// Slow is four times the link's normal, and at least this much more
+    #[arg(long, value_name = "TIME", default_value = "500us", value_parser = units::parse_time)]
+    slow_by: Duration,
+    /// Slow is also anything above this, for a link that may be slow from the start
+    #[arg(long, value_name = "TIME", value_parser = positive_time)]
+    slow_above: Option<Duration>,
+    /// A link is down once a probe has got nowhere for this long
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = positive_time)]
+    timeout: Duration,
+    /// Stop after this long [default: only on Ctrl-C]
+    #[arg(long, value_parser = positive_time)]
+    time: Option<Duration>,
+    /// Serve metrics for Prometheus, on loopback unless an address is given
+    #[arg(long, value_name = "[ADDR:]PORT", value_parser = metrics::parse_address)]
+    metrics: Option<Address>,
+    /// Print lines of JSON even on a terminal
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: SettingArgs<WATCH>,
+}
+
+/// Each link's name, far end and settings.
+fn links(options: &Options) -> Result<Vec<(String, Peer, Settings)>, Failure> {
+    let mut lists = Lists { wait: vec![Wait::Event], ..options.settings.0.clone() };
+    // On these a completion says nothing of the link.
+    lists.measure.extend(lists.qp.iter().any(|&qp| qp != QpType::Rc).then_some(Measure::PingPong));
+    let cells = Record::new(
+        &Plan::new(Test::Lat, &lists, false, 0)
+            .map_err(|reason| Failure::Usage(reason.to_string()))?,
+    );
+    let mut links: Vec<(String, Peer, Settings)> = Vec::new();
+    for (peer, cell) in
+        options.peers.iter().flat_map(|peer| cells.cells.iter().map(move |cell| (peer, cell)))
+    {
+        let name = format!("{} {}", peer.to_string().trim_end_matches(":18516"), cells.label(cell))
+            .trim_end()
+            .to_owned();
+        let refusal = match Job::new(&cell.settings) {
+            Err(reason) => reason.to_string(),
+            Ok(job) if job.size > LARGEST_PROBE => {
+                format!("a probe has at most {LARGEST_PROBE} bytes: lower --size")
+            }
+            _ if options.interval < SHORTEST_INTERVAL => {
+                format!("--interval must be at least {}", units::typed_time(SHORTEST_INTERVAL))
+            }
+            _ if options.timeout < Duration::from_secs(1) => "--timeout must be at least 1s".into(),
+            _ if links.len() == MOST_LINKS => {
+                format!("one watch has at most {MOST_LINKS} links: start several")
+            }
+            _ if links.iter().any(|(known, ..)| *known == name) => {
+                format!("the link {name} is named twice: name it once")
+            }
+            _ => {
+                links.push((name, peer.clone(), cell.settings.clone()));
+                continue;
+            }
+        };
+        return Err(Failure::Usage(refusal));
+    }
+    Ok(links)
+}
+
+fn locked(links: &Mutex<Vec<Link>>) -> MutexGuard<'_, Vec<Link>> {
+    links.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn statuses(links: &Mutex<Vec<Link>>) -> Vec<LinkStatus> {
+    locked(links).iter().map(|link| link.status.clone()).collect()
+}
+
+pub fn run(options: Options) -> Outcome {
+    let (wanted, tolerance) =
+        (links(&options)?, Tolerance { by: options.slow_by, above: options.slow_above });
+    let links = Arc::new(Mutex::new(Vec::from_iter(
+        wanted.iter().map(|(name, ..)| Link::new(name.clone(), tolerance)),
+    )));
+    if let Some(address) = &options.metrics {
+        let links = links.clone();
+        let place =
+            metrics::serve(address, move || rdmeter_report::link_metrics(&statuses(&links)))?;
+        console::remark(&format!("Metrics are at {place}"));
+    }
+    let (stop, started) =
+        (crate::signals::catch(&Arc::new(AtomicBool::new(false))), Instant::now());
+    let ((sender, events), worker) = (mpsc::sync_channel(MOST_LINKS), crate::worker_command(false));
+    for (place, (_, peer, settings)) in wanted.into_iter().enumerate() {
+        let (links, sender, stop, worker, access) = (
+            links.clone(),
+            sender.clone(),
+            stop.clone(),
+            worker.clone(),
+            crate::access(false, options.timeout),
+        );
+        let tell = move |observation| {
+            let link = &mut locked(&links)[place];
+            // A reader that is stuck must not stop the probes, or the metrics.
+            let _ = link.observe(started.elapsed(), observation).map(|event| {
+                sender.try_send((SystemTime::now(), event, link.status.clone())).is_ok()
+            });
+        };
+        let watch = Watch { peer, settings, interval: options.interval, tell };
+        std::thread::Builder::new().spawn(move || watch.run(&worker, &access, &stop))?;
+    }
+
+    let is_live = !options.json && console::can_draw(&std::io::stdout());
+    let (mut shown, mut status_at) = (Vec::new(), started + STATUS_EVERY);
+    loop {
+        let left =
+            options.time.map_or(Duration::MAX, |time| time.saturating_sub(started.elapsed()));
+        let event = events.recv_timeout(left.min(if is_live { REDRAW } else { REDRAW / 2 })).ok();
+        let is_over = event.is_none() && (left.is_zero() || stop.load(Ordering::Relaxed));
+        let mut text = String::new();
+        if is_live {
+            shown.extend(event.map(|(time, event, _)| {
+                format!("{} {}", humantime::format_rfc3339_seconds(time), event.message)
+            }));
+            shown.drain(..shown.len().saturating_sub(EVENTS_SHOWN));
+            text = format!("\x1b[H\x1b[J{}", rdmeter_report::link_table(&statuses(&links), &shown));
+        } else if let Some((time, event, status)) = &event {
+            text = line(*time, Some(event), status);
+        } else if is_over || Instant::now() >= status_at {
+            status_at += STATUS_EVERY;
+            text.extend(
+                statuses(&links).iter().map(|status| line(SystemTime::now(), None, status)),
+            );
+        }
+        match std::io::stdout().write_all(text.as_bytes()) {
+            Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+                return Err(cause.into());
+            }
+            Ok(()) if !is_over => {}
+            // The workers end with this process.
+            _ => return Ok(ExitCode::SUCCESS),
+        }
+    }
+}
+
+fn line(time: SystemTime, event: Option<&LinkEvent>, status: &LinkStatus) -> String {
+    let mut line = serde_json::json!(status);
+    line["time"] = humantime::format_rfc3339_millis(time).to_string().into();
+    line["event"] = event.map_or("status", |event| event.event).into();
+    line["message"] = event.map(|event| rdmeter_report::printable(&event.message)).into();
+    line["counters_moved"] = event.and_then(|event| event.counters_moved).into();
+    format!("{line}\n")
+}

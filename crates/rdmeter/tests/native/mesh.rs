@@ -1,0 +1,129 @@
+//! `mesh` over tcp, under real launchers.
+
+use std::collections::BTreeSet;
+use std::process::{Child, Command};
+
+use rdmeter_record::Record;
+
+use crate::common::slurm::Slurm;
+use crate::common::sshd::Sshd;
+use crate::common::*;
+
+const BRIEFLY: &str = "mesh --transport tcp --count 20 --rounds 1 --timeout 60s --json";
+
+fn measured_pairs(record: &Record) -> BTreeSet<BTreeSet<String>> {
+    let measured = record
+        .cells
+        .iter()
+        .filter(|cell| cell.error.is_none() && cell.figures.ops_per_s > Some(0.0));
+    measured.map(|cell| [cell.local.clone(), cell.peer.clone()].into()).collect()
+}
+
+fn assert_all_pairs_of_32(ran: Ran) {
+    let record = ran.measured();
+    assert_eq!(
+        (record.hosts.len(), record.cells.len(), measured_pairs(&record).len()),
+        (32, 496, 496)
+    );
+    assert!(warns(&record, "shared-machine") && record.cells.iter().all(|cell| p50(cell) > 0.0));
+}
+
+#[test]
+fn open_mpi_runs_all_pairs_of_32_ranks_that_meet_in_a_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut mpirun = Command::new("mpirun.openmpi");
+    mpirun.args(
+        "--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo -n 32"
+            .split(' '),
+    );
+    assert_all_pairs_of_32(mpirun.arg(RDMETER).args(BRIEFLY.split(' ')).current_dir(&folder).run());
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 0, "the token is cleared away");
+}
+
+#[test]
+fn slurm_runs_all_pairs_of_32_ranks_that_meet_at_an_address() {
+    let slurm = Slurm::start();
+    let mut srun = slurm
+        .command(&format!("srun -n 32 {RDMETER} {BRIEFLY} --rendezvous 127.0.0.1:{}", free_port()));
+    assert_all_pairs_of_32(srun.env("RDMETER_TOKEN", "shared").run());
+}
+
+#[test]
+fn hosts_are_started_over_ssh_and_one_that_cannot_be_is_named() {
+    let (sshd, list) = (Sshd::start(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&list, "\u{feff}# ours\r\nnode[1-3] slots=4\r\nno-such-user@node4\r\nnode1\r\n")
+        .unwrap();
+    let run = |more: &str| {
+        sshd.reached_by(rdmeter(&format!("{BRIEFLY} --hosts {} {more}", list.path().display())))
+            .run()
+    };
+    let record = run("--pattern incast --size 1K")
+        .exits(1)
+        .says("rank 3 (node4)")
+        .says("Permission denied")
+        .record();
+    assert_eq!((record.cells.len(), measured_pairs(&record).len()), (6, 3));
+    assert!(
+        record
+            .cells
+            .iter()
+            .all(|cell| cell.figures.bytes_per_s.is_some() && cell.local.starts_with("node"))
+    );
+
+    std::fs::write(&list, "node1\n$(reboot)\n").unwrap();
+    run("").exits(2).says("line 2: '$(reboot)' is no host");
+    rdmeter("mesh").env_remove("SLURM_PROCID").run().exits(2).says("srun or mpirun");
+}
+
+/// As a launcher would, but for those that are left out.
+fn start_ranks(ranks: &[u32], arguments: &str, folder: &tempfile::TempDir) -> Vec<Child> {
+    let start = |rank: &u32| {
+        rdmeter(arguments)
+            .env("PMI_RANK", rank.to_string())
+            .env("PMI_SIZE", "5")
+            .current_dir(folder)
+            .start()
+    };
+    ranks.iter().map(start).collect()
+}
+
+#[test]
+fn ranks_that_never_start_are_named_even_if_one_is_rank_0() {
+    let folder = tempfile::tempdir().unwrap();
+    let ran: Vec<_> =
+        start_ranks(&[1, 2, 4], &format!("{BRIEFLY} --join-timeout 4s --size 8,64"), &folder)
+            .into_iter()
+            .map(finish)
+            .collect();
+    let [leader] = &ran.into_iter().filter(|ran| ran.code != 0).collect::<Vec<_>>()[..] else {
+        panic!("one of them reports")
+    };
+    assert!(
+        leader.errors.contains("[rank 0 (rank/0), rank 3 (rank/3)]: never started"),
+        "{leader:?}"
+    );
+    assert_eq!((leader.record().cells.len(), measured_pairs(&leader.record()).len()), (6, 3));
+}
+
+#[test]
+fn a_rank_that_dies_is_named_and_the_rest_is_reported() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut ranks = start_ranks(
+        &[0, 1, 2, 3, 4],
+        "mesh --transport tcp --time 500ms --rounds 1 -o a.json --html a.html",
+        &folder,
+    );
+    eventually("rank 3 is at work", || !measuring(ranks[3].id()).is_empty());
+    ranks[3].kill().unwrap();
+    let leader = ranks
+        .into_iter()
+        .map(finish)
+        .collect::<Vec<_>>()
+        .remove(0)
+        .exits(1)
+        .says("/3)]: died")
+        .says("failed");
+    let saved = std::fs::read_to_string(folder.path().join("a.json")).unwrap();
+    assert!(measured_pairs(&serde_json::from_str(&saved).unwrap()).len() >= 6);
+    assert_eq!(rdmeter("report a.json").current_dir(&folder).run().exits(0).output, leader.output);
+}
