@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rdmeter_record::mesh::*;
+use rdmeter_record::mesh::{Crew, Measured, Mesh, Pattern, Rank, Step, Summary};
 use rdmeter_record::*;
 
 #[test]
