@@ -206,3 +206,21 @@ fn a_rank_that_dies_is_named_and_hides_no_outlier() {
         assert_eq!(record.mesh.unwrap().ranks[3].error.as_deref(), Some("died"));
     }
 }
+
+#[test]
+fn a_host_is_named_if_only_its_sending_is_slow_or_the_rest_is_of_two_kinds() {
+    for count in [6, 7, 32] {
+        let record =
+            hunt(count, ALL_PAIRS, None, |[from, _], _| Some(if from == 2 { 9.0 } else { 1.0 }));
+        assert_eq!(outliers(&record), ["n2"], "{count}");
+    }
+    let switches = |[a, b]: [u32; 2]| if a % 3 == b % 3 { 1.0 } else { 1.7 };
+    assert_eq!(
+        outliers(&hunt(30, ALL_PAIRS, None, |pair, _| Some(if pair.contains(&2) {
+            7.0
+        } else {
+            switches(pair)
+        }))),
+        ["n2"]
+    );
+}

@@ -93,12 +93,13 @@ fn explain(
         (Some(figure), Some(_)) => format!("{figure}, or a failure"),
         (None, _) => "a failure".into(),
     };
+    let verdict = match mesh.sample {
+        Some(1) => "A larger --sample would tell whether one of its hosts is the cause.",
+        _ => "Neither host stands out in its other pairs.",
+    };
     match &ranks[..] {
         [host] => format!("The host {host} is an outlier: {bad} of its {pairs} pairs have {how}."),
-        _ => format!(
-            "The pair {} is an outlier, and neither host is: it has {how}.",
-            ranks.join(" to ")
-        ),
+        _ => format!("The pair {} is an outlier: it has {how}. {verdict}", ranks.join(" to ")),
     }
 }
 

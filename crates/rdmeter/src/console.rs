@@ -22,7 +22,11 @@ pub fn show(text: &str) -> io::Result<()> {
 }
 
 pub fn can_draw(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+    // mpirun gives each rank a terminal, wherever its own output goes.
+    let is_launched = rdmeter_engine::control::mesh::Launch::this().is_some();
+    stream.is_terminal()
+        && !is_launched
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
 /// One line on standard error. It may hold text from a peer.

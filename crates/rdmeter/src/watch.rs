@@ -96,7 +96,9 @@ fn links(options: &Options) -> Result<Vec<(String, Peer, Settings)>, Failure> {
                 format!("the link {name} is named twice: name it once")
             }
             _ => {
-                links.push((name, peer.clone(), cell.settings.clone()));
+                let is_reliable = cell.settings.qp == Some(QpType::Rc);
+                let measure = is_reliable.then_some(Measure::Completion).or(cell.settings.measure);
+                links.push((name, peer.clone(), Settings { measure, ..cell.settings.clone() }));
                 continue;
             }
         };

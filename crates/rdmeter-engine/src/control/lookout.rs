@@ -3,9 +3,8 @@
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Counters, Observation};
+use rdmeter_record::Observation;
 
-use crate::host::counters::is_error;
 use crate::host::port_watch::PortWatch;
 use crate::workload::Pace;
 use crate::{Error, Result};
@@ -18,15 +17,15 @@ const MOST_PROBES: usize = 1024;
 pub struct Lookout {
     pub port: Option<PortWatch>,
     is_lossy: bool,
-    /// In a watch: its probes, and the error counters as they were last read.
-    watch: Option<(Receiver<Option<u64>>, Instant, Counters)>,
+    /// In a watch: its probes, and when to read the error counters.
+    watch: Option<(Receiver<Option<u64>>, Instant)>,
 }
 
 impl Lookout {
     /// In a watch, it also gives what the loop is to do with its probes.
     pub fn new(is_lossy: bool, interval: Option<Duration>) -> (Self, Option<Pace>) {
         let (times, probes) = mpsc::sync_channel(MOST_PROBES);
-        let watch = interval.map(|_| (probes, Instant::now(), Counters::new()));
+        let watch = interval.map(|_| (probes, Instant::now()));
         (Self { port: None, is_lossy, watch }, interval.map(|interval| (interval, times)))
     }
 
@@ -38,15 +37,11 @@ impl Lookout {
 
     /// What is new in a watch. The counters come first, since they may explain the probes.
     pub fn observe(&mut self, is_last: bool) -> Vec<Observation> {
-        let Some((probes, read_at, known)) = &mut self.watch else { return Vec::new() };
-        let port = self.port.as_ref().filter(|_| is_last || read_at.elapsed() >= COUNTER_INTERVAL);
-        let errors = port.and_then(PortWatch::counters).map(|now| {
-            let moved = now.iter().map(|(name, &count)| {
-                (name.clone(), count.saturating_sub(known.get(name).copied().unwrap_or(0)))
-            });
-            let moved = moved.filter(|(name, by)| *by > 0 && is_error(name)).collect();
-            (*read_at, *known) = (Instant::now(), now);
-            Observation::Errors(moved)
+        let Some((probes, due)) = &mut self.watch else { return Vec::new() };
+        let port = self.port.as_ref().filter(|_| is_last || Instant::now() >= *due);
+        let errors = port.and_then(PortWatch::errors).map(|errors| {
+            *due = Instant::now() + COUNTER_INTERVAL;
+            Observation::Errors(errors)
         });
         errors.into_iter().chain(probes.try_iter().map(Observation::Probe)).collect()
     }

@@ -27,11 +27,16 @@ pub trait Company {
         None
     }
 
-    /// Takes what a watch sees.
-    fn observe(&mut self, _: Observation) {}
+    /// Takes what an end sees in a watch. Error counters come as they stand.
+    fn observe(&mut self, _: Role, _: Observation) {}
 
-    /// Returns once the run, whose ends are connected, may start.
-    fn await_start(&mut self) {}
+    /// Told once the ends are.
+    fn connected(&mut self) {}
+
+    /// Waits up to `_patience` for the moment to start.
+    fn may_start(&mut self, _patience: Duration) -> bool {
+        true
+    }
 }
 
 /// Takes the two ends through a run.
@@ -104,7 +109,14 @@ impl<'a> Conductor<'a> {
         )?;
         self.ports = Ends { local, peer };
 
-        self.company.iter_mut().for_each(|company| company.await_start());
+        self.company.iter_mut().for_each(|company| company.connected());
+        while self
+            .company
+            .as_mut()
+            .is_some_and(|company| !company.may_start(heartbeat(self.timeout)))
+        {
+            self.keep_alive()?;
+        }
         for role in [Role::Peer, Role::Local] {
             self.send(role, Order::Start)?;
             self.gather([role], "starting", pick!(Reply::Started => ()))?;
@@ -147,7 +159,10 @@ impl<'a> Conductor<'a> {
                         (Reply::Progress | Reply::Waiting | Reply::Alive | Reply::Clue(_), _) => {}
                         (Reply::Observed(observed), _) => {
                             self.company.iter_mut().for_each(|company| {
-                                observed.iter().cloned().for_each(|seen| company.observe(seen))
+                                observed
+                                    .iter()
+                                    .cloned()
+                                    .for_each(|seen| company.observe(role, seen))
                             });
                         }
                         (reply, slot @ None) => {

@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Cell, Limit, Observation, Schedule, Settings};
+use rdmeter_record::{Cell, Counters, Limit, Observation, Schedule, Settings};
 
 use super::message::Order;
 use super::run::Company;
 use super::{Access, Peer, Rig, WorkerCommand};
+use crate::transport::Role;
 
 /// The pause before connecting again, which doubles while that fails at once.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -25,28 +26,39 @@ pub struct Watch<F> {
     pub tell: F,
 }
 
-impl<F: FnMut(Observation)> Company for Watch<F> {
+/// A watch, with each end's error counters as last read. They outlast a connection, since they
+/// move most while there is none.
+struct Watching<F>(Watch<F>, [Counters; 2]);
+
+impl<F: FnMut(Observation)> Company for Watching<F> {
     fn pace(&self) -> Option<Duration> {
-        Some(self.interval)
+        Some(self.0.interval)
     }
 
-    fn observe(&mut self, observation: Observation) {
-        (self.tell)(observation);
+    fn observe(&mut self, end: Role, mut observation: Observation) {
+        if let Observation::Errors(counters) = &mut observation {
+            let before = std::mem::replace(&mut self.1[end as usize], counters.clone());
+            counters.retain(|name, count| {
+                *count = before.get(name).map_or(0, |&before| count.saturating_sub(before));
+                *count > 0
+            });
+        }
+        (self.0.tell)(observation);
     }
 }
 
 impl<F: FnMut(Observation)> Watch<F> {
     /// Returns only once `stop` is set.
-    pub fn run(mut self, worker: &WorkerCommand, access: &Access, stop: &AtomicBool) {
+    pub fn run(self, worker: &WorkerCommand, access: &Access, stop: &AtomicBool) {
         let endless = Schedule { warmup: Limit::Count(0), timed: Limit::Count(u64::MAX) };
         let (settings, peer, mut pause) = (self.settings.clone(), self.peer.clone(), FIRST_PAUSE);
         // Its ports stay the same, so that a link which is down is not swapped for one that is up.
-        let mut cell = Cell::default();
+        let (mut cell, mut watching) = (Cell::default(), Watching(self, Default::default()));
         loop {
             let started = Instant::now();
             let outcome = Rig::open(&Order::Watch, worker.clone(), Some(&peer), access, stop)
                 .and_then(|mut rig| {
-                    rig.company = Some(&mut self);
+                    rig.company = Some(&mut watching);
                     rig.run(&settings, endless, 0, &mut cell)
                 });
             if stop.load(Ordering::Relaxed) {
@@ -55,7 +67,7 @@ impl<F: FnMut(Observation)> Watch<F> {
             outcome
                 .err()
                 .into_iter()
-                .for_each(|error| self.observe(Observation::Failure(error.to_string())));
+                .for_each(|error| (watching.0.tell)(Observation::Failure(error.to_string())));
             pause = if started.elapsed() > 2 * access.timeout {
                 FIRST_PAUSE
             } else {
@@ -63,5 +75,32 @@ impl<F: FnMut(Observation)> Watch<F> {
             };
             std::thread::sleep(pause);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_counter_gains_between_two_readings_of_one_end_is_told() {
+        let mut told = Vec::new();
+        let watch = Watch {
+            peer: "a".parse().unwrap(),
+            settings: Settings::default(),
+            interval: Duration::ZERO,
+            tell: |seen| told.push(seen),
+        };
+        let mut watching = Watching(watch, Default::default());
+        let errors = |count| {
+            Observation::Errors(Counters::from_iter(
+                (count > 0).then(|| ("symbol_error".into(), count)),
+            ))
+        };
+        for (end, count) in [(Role::Local, 50), (Role::Peer, 7), (Role::Local, 53), (Role::Peer, 2)]
+        {
+            watching.observe(end, errors(count));
+        }
+        assert_eq!(told, [0, 0, 3, 0].map(errors));
     }
 }

@@ -66,7 +66,7 @@ impl CounterMeter {
     }
 }
 
-fn read(port: &Path) -> Counters {
+pub fn read(port: &Path) -> Counters {
     let folders = ["counters", "hw_counters"].map(|folder| std::fs::read_dir(port.join(folder)));
     let counter = |file: std::fs::DirEntry| {
         let name = file.file_name().into_string().ok().filter(|name| name != "lifespan")?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rdmeter_record::{Counters, Port};
 
-use super::counters::{CounterMeter, is_error};
+use super::counters::{CounterMeter, is_error, read};
 use super::read_line;
 
 /// Counters of packets that found no receive posted: Soft-RoCE's two, and mlx5's.
@@ -41,6 +41,13 @@ impl PortWatch {
 
     pub fn counters(&self) -> Option<Counters> {
         self.counters.changes()
+    }
+
+    /// Those that count errors, as they stand.
+    pub fn errors(&self) -> Option<Counters> {
+        let mut all = Some(read(&self.folder)).filter(|all| !all.is_empty())?;
+        all.retain(|name, _| is_error(name));
+        Some(all)
     }
 
     /// That the device is going or gone, if it is. This asks nothing of the adapter.

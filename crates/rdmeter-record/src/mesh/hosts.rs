@@ -8,7 +8,7 @@ const MOST_HOSTS: usize = 100_000;
 /// Each host once, in their order, with its line. It takes one or several on a line, comments,
 /// Slurm's `node[01-04]`, MPI's `slots=4` and `:4`, an inventory's `[group]`, and /etc/hosts.
 pub fn read_hosts(text: &str) -> Result<Vec<(usize, String)>, String> {
-    let (mut hosts, mut seen) = (Vec::new(), HashSet::new());
+    let (mut hosts, mut seen, mut lists_hosts) = (Vec::new(), HashSet::new(), true);
     for (number, line) in (1..).zip(text.lines()) {
         let line = line.split('#').next().unwrap_or_default().trim();
         let line =
@@ -18,15 +18,25 @@ pub fn read_hosts(text: &str) -> Result<Vec<(usize, String)>, String> {
             depth += i32::from(c == '[') - i32::from(c == ']');
             depth <= 0 && (c.is_whitespace() || ",;\"'".contains(c))
         };
-        let mut words: Vec<&str> = line
-            .split(is_gap)
-            .filter(|word| !word.is_empty() && !word.contains('=') && word.parse::<u32>().is_err())
-            .collect();
-        let is_address = |word: &str| word.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        let mut words: Vec<&str> =
+            line.split(is_gap).filter(|word| !word.is_empty() && !word.contains('=')).collect();
+        let address = |word: &str| word.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+        let (is_address, is_count) =
+            (|word| address(word).is_some(), |word: &str| word.parse::<u32>().is_ok());
         match words[..] {
-            [first, second, ..] if is_address(first) && !is_address(second) => words.truncate(1),
-            [only] if only.starts_with('[') && only.ends_with(']') && !is_address(only) => continue,
-            _ => {}
+            [only] if only.starts_with('[') && only.ends_with(']') && !is_address(only) => {
+                // An inventory's [all:children] and [all:vars] list no hosts.
+                lists_hosts = !only.contains(':');
+                continue;
+            }
+            _ if !lists_hosts => continue,
+            [first, second, ..] if is_address(first) && !is_address(second) => {
+                let is_host =
+                    |ip: IpAddr| !ip.is_loopback() && !ip.is_multicast() && !first.ends_with("::0");
+                words.truncate(usize::from(address(first).is_some_and(is_host)));
+            }
+            [first, second, ..] if !is_count(first) && is_count(second) => words.truncate(1),
+            _ => words.retain(|word| !is_count(word)),
         }
         for word in words {
             let without_slots = word
@@ -94,10 +104,10 @@ mod tests {
             "n09\nn10\n\n# spare\nn09\n",
             "n09 slots=4 max_slots=8\n n10 slots=4  # new",
             "n09:4\nn10:4",
-            "n09 4\nn10 4",
+            "n09 4 all.q@n09 UNDEFINED\nn10 4",
             "n[09-10]",
             "n[09,10]\n",
-            "[compute]\nn[09:10] ansible_user=me",
+            "[compute]\nn[09:10] ansible_user=me\n[all:children]\ncompute",
             "\"n09\", \"n10\"",
             "- n09\n- n10",
         ] {
@@ -105,7 +115,7 @@ mod tests {
         }
         assert_eq!(read("r[1-2]n[1,3]-ib,me@x").unwrap(), "r1n1-ib r1n3-ib r2n1-ib r2n3-ib me@x");
         assert_eq!(
-            read("192.0.2.1 n1 n1.lan\n2001:db8::1\nssh://n2:22").unwrap(),
+            read("127.0.1.1 me\nff02::1 ip6-allnodes\nfe00::0 ip6-localnet\n192.0.2.1 n1 n1.lan\n2001:db8::1\nssh://n2:22").unwrap(),
             "192.0.2.1 2001:db8::1 ssh://n2:22"
         );
         for bad in ["a\nn[1-", "a\nn[4-1]", "a\nn[1-9999][1-9999]"] {

@@ -47,6 +47,11 @@ impl Record {
         let mut is_whole = mesh.sweep(&steps, crew).is_some();
         mesh.norms =
             (0..mesh.variants.len() as u32).map(|variant| mesh.find_norm(variant)).collect();
+        // What other pairs can do and one cannot is a fault of that pair's.
+        for pair in mesh.pairs.iter_mut().filter(|pair| mesh.norms[pair.variant as usize].is_some())
+        {
+            pair.summary.skipped = false;
+        }
         mesh.conclude(crew);
         for _ in 0..PASSES {
             is_whole =
@@ -207,8 +212,8 @@ fn repeat(
         for (cell, Measured { settings, summary, ports, run }) in
             open.into_iter().zip(crew.measure(&pairs, settings, true)?)
         {
-            (cell.settings, cell.ports, cell.error, cell.skipped) =
-                (settings, ports, summary.error.map(Into::into), summary.skipped);
+            (cell.settings, cell.ports, cell.error) =
+                (settings, ports, summary.error.map(Into::into));
             cell.runs.extend(run.map(|run| Run { round, position: round.into(), ..*run }));
         }
     }

@@ -9,6 +9,8 @@ use super::{Mesh, MeshPair};
 const LEAST_FACTOR: f64 = 1.5;
 /// And it is this many standard deviations away, which chance gives one pair in 30,000.
 const DEVIATIONS: f64 = 4.0;
+/// But this much is always worth a second look, however much the pairs differ.
+const MOST_FACTOR: f64 = 3.0;
 /// The distance from a normal distribution's median to a quartile, in standard deviations.
 const QUARTILE: f64 = 0.674;
 /// With fewer pairs, one bad host has a third of them or more, and would move the median.
@@ -74,12 +76,13 @@ impl Mesh {
                 typical: median,
                 factor: ((median / better).ln().abs() / QUARTILE * DEVIATIONS)
                     .exp()
-                    .max(LEAST_FACTOR),
+                    .clamp(LEAST_FACTOR, MOST_FACTOR),
             },
         })
     }
 
-    /// A host is named if half of its pairs are suspects, and most of those that were measured
+    /// A host is named if half of its pairs are suspects, or three in four of those in one
+    /// direction, and most of those that were measured
     /// again still are. A pair that no such host explains is named if it still is.
     pub(super) fn find_outliers(&self, variant: u32) -> Vec<Outlier> {
         let mut of_rank = vec![Vec::new(); self.ranks.len()];
@@ -102,9 +105,15 @@ impl Mesh {
         for rank in order {
             let open: Vec<_> =
                 of_rank[rank].iter().copied().filter(|pair| is_open(&is_named, pair)).collect();
-            let again: Vec<_> = open.iter().copied().filter(|pair| pair.full.is_some()).collect();
-            if suspects(&open) >= open.len().div_ceil(2).max(2)
-                && 2 * suspects(&again) > again.len()
+            let is_bad = |pairs: &[&MeshPair], least: usize| {
+                let again: Vec<_> =
+                    pairs.iter().copied().filter(|pair| pair.full.is_some()).collect();
+                suspects(pairs) >= least.max(2) && 2 * suspects(&again) > again.len()
+            };
+            let (from, to): (Vec<_>, Vec<_>) =
+                open.iter().partition(|pair| pair.ranks[0] == rank as u32);
+            if is_bad(&open, open.len().div_ceil(2))
+                || [from, to].iter().any(|way| is_bad(way, (3 * way.len()).div_ceil(4)))
             {
                 is_named[rank] = true;
                 found.push(self.outlier(variant, &[rank as u32], &of_rank[rank]));

@@ -48,7 +48,7 @@ fn draw(matrix: &Matrix<'_>, label: &str) -> Markup {
             figcaption { b { (label) "Pair by pair" } p { (matrix.caption()) " The stronger the blue, the worse. Orange is beyond what is usual, and a cross failed." } }
             svg.chart.map viewBox={ "0 0 " (NAMES + SIDE + 30.0) " " (TOP + step * side as f64 + 4.0) } role="img" aria-label="A heat map of the pairs" {
                 @for place in (0..side).step_by(every) {
-                    text x=(NAMES - 6.0) y=(tenths(TOP + step * (place as f64 + 0.5) + 4.0)) text-anchor="end" { (format!("{:.16}", matrix.name(place))) " " (place * matrix.each) }
+                    text x=(NAMES - 6.0) y=(tenths(TOP + step * (place as f64 + 0.5) + 4.0)) text-anchor="end" { (format!("{:.16} ({})", matrix.name(place), place * matrix.each)) }
                 }
                 @for place in (0..side).step_by((40.0 / step).ceil() as usize) {
                     text x=(tenths(NAMES + step * (place as f64 + 0.5))) y=(TOP - 8.0) text-anchor="middle" { (place * matrix.each) }

@@ -127,3 +127,14 @@ fn a_rank_that_dies_is_named_and_the_rest_is_reported() {
     assert!(measured_pairs(&serde_json::from_str(&saved).unwrap()).len() >= 6);
     assert_eq!(rdmeter("report a.json").current_dir(&folder).run().exits(0).output, leader.output);
 }
+
+#[test]
+fn a_rank_that_comes_late_is_sent_away_and_a_second_job_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let arguments = "mesh --transport tcp --time 9m --join-timeout 3s";
+    let early: Vec<_> = start_ranks(&[0, 1], arguments, &folder).into_iter().map(Daemon).collect();
+    eventually("they are at work", || !measuring(early[0].0.id()).is_empty());
+    let late: Vec<_> = start_ranks(&[4, 0], arguments, &folder).into_iter().map(finish).collect();
+    assert_eq!((late[0].code, late[0].output.as_str()), (0, ""));
+    assert!(late[1].errors.contains("another mesh meets in"), "{late:?}");
+}

@@ -41,9 +41,12 @@ fn say(wire: &Mutex<Wire>, answer: &Answer) {
 }
 
 impl Company for Line<'_> {
-    fn await_start(&mut self) {
+    fn connected(&mut self) {
         say(self.wire, &Answer::Ready);
-        let _ = self.requests.recv();
+    }
+
+    fn may_start(&mut self, patience: Duration) -> bool {
+        !matches!(self.requests.recv_timeout(patience), Err(mpsc::RecvTimeoutError::Timeout))
     }
 }
 
@@ -113,11 +116,21 @@ impl Agent {
         let access =
             Access { token: Some(self.token.clone()), may_tune: false, timeout: task.timeout };
         let mut cell = Cell { settings: task.settings.clone(), ..Cell::default() };
-        let outcome =
-            Rig::reserve(self.worker.clone(), Some(&peer), &access, is_over).and_then(|mut rig| {
-                rig.company = Some(line);
-                rig.run(&task.settings, task.schedule, task.seed, &mut cell)
-            });
+        let reserve = || Rig::reserve(self.worker.clone(), Some(&peer), &access, is_over);
+        let (started, mut rig) = (Instant::now(), reserve());
+        // In a large incast, more call at once than the target's lobby holds.
+        for pause in [50, 100, 200, 400, 800] {
+            if rig.is_err() && started.elapsed() < task.timeout / 2 {
+                std::thread::sleep(Duration::from_millis(
+                    pause + u64::from(std::process::id()) % pause,
+                ));
+                rig = reserve();
+            }
+        }
+        let outcome = rig.and_then(|mut rig| {
+            rig.company = Some(line);
+            rig.run(&task.settings, task.schedule, task.seed, &mut cell)
+        });
         match &outcome {
             Ok(run) => cell.figures = Figures::over(std::slice::from_ref(run)),
             Err(error) => {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rdmeter_record::mesh::{Crew, Measured, Rank, Step, Summary};
 use rdmeter_record::{Host, Limit, Schedule, Settings, Virtualisation};
 
+use super::rendezvous::Posted;
 use super::{Answer, HEARTBEAT, Hello, LONGEST_SILENCE, Request, Task};
 use crate::control::ssh::Tunnel;
 use crate::control::wire::{LONGEST_LINE, Wire, readable};
@@ -49,6 +50,10 @@ impl Member {
         }
     }
 
+    pub fn dismiss(&self) {
+        let _ = self.wire.send(&Request::Done);
+    }
+
     pub fn keep_alive(&mut self) {
         let _ = self.wire.send(&Request::Alive);
     }
@@ -69,6 +74,7 @@ pub struct Leader {
     names: Vec<String>,
     interrupted: Arc<AtomicBool>,
     beat: Instant,
+    _notice: Option<Posted>,
     /// Set it before anything is measured.
     pub pacing: Pacing,
 }
@@ -98,7 +104,12 @@ impl Leader {
             timeout: LONGEST_SILENCE,
             progress: Box::new(|_, _| ()),
         };
-        Self { seats, names, interrupted, beat: Instant::now(), pacing }
+        Self { seats, names, interrupted, beat: Instant::now(), _notice: None, pacing }
+    }
+
+    pub(super) fn keeping(mut self, notice: Posted) -> Self {
+        self._notice = Some(notice);
+        self
     }
 
     fn machines(&self) -> impl Iterator<Item = (&String, &Machine)> {
@@ -211,8 +222,6 @@ impl Crew for Leader {
             self.send(from, &Request::Measure(Box::new(task)));
             busy.insert(from, (place, false));
         }
-        // The others' servers would give up on them, if they waited for one that is stuck.
-        let starts_by = Instant::now() + timeout.min(Duration::from_secs(6)) / 2;
         while !busy.is_empty() {
             for (rank, answer) in self.listen() {
                 match answer {
@@ -228,9 +237,8 @@ impl Crew for Leader {
                 }
             }
             busy.retain(|&rank, _| self.absence(rank).is_none());
-            if Instant::now() >= starts_by || busy.values().all(|&(_, is_ready)| is_ready) {
-                for (&rank, (_, is_ready)) in busy.iter_mut().filter(|(_, (_, is_ready))| *is_ready)
-                {
+            if busy.values().all(|&(_, is_ready)| is_ready) {
+                for (&rank, (_, is_ready)) in &mut busy {
                     *is_ready = false;
                     self.send(rank, &Request::Start);
                 }

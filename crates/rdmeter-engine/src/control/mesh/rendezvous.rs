@@ -60,6 +60,17 @@ struct Notice {
     hosts: Vec<String>,
     port: u16,
     token: String,
+    /// Whether the leader is rank 0.
+    is_first: bool,
+}
+
+/// A notice, which is removed by dropping this.
+pub struct Posted(PathBuf);
+
+impl Drop for Posted {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
 }
 
 /// A connection to the leader, and the token that it took.
@@ -92,15 +103,27 @@ impl Meeting {
                     join(address, token)
                 }
                 Rendezvous::Folder(folder) => {
-                    let path = folder.join(format!(".rdmeter-mesh-{}", self.launch.job));
+                    let Launch { job, size, .. } = &self.launch;
+                    let path = folder.join(format!(".rdmeter-mesh-{job}-of-{size}"));
                     let joined = follow(&path);
+                    if is_first
+                        && joined.is_ok()
+                        && read_notice(&path).is_some_and(|notice| notice.is_first)
+                    {
+                        return Err(failed!(
+                            "another mesh meets in {}: give --rendezvous a folder for each",
+                            folder.display()
+                        ));
+                    }
                     if joined.is_err()
                         && may_lead
                         && let Some((listener, token)) = post(&path, is_first)?
                     {
-                        let leader = self.lead(listener, token, &interrupted());
-                        let _ = std::fs::remove_file(path);
-                        return leader.map(Some);
+                        // It stays, so that ranks which come late do not make a mesh of their own.
+                        let posted = Posted(path);
+                        return self
+                            .lead(listener, token, &interrupted())
+                            .map(|leader| Some(leader.keeping(posted)));
                     }
                     joined
                 }
@@ -159,7 +182,7 @@ impl Meeting {
                     seats.get_mut(member.hello.rank as usize).filter(|seat| seat.member.is_none())
             {
                 (seat.member, seat.absence, missing, last_joined) =
-                    (Some(member), None, missing - 1, Instant::now());
+                    (Some(*member), None, missing - 1, Instant::now());
             }
             keep_alive(&mut seats, &mut beat);
         }
@@ -179,19 +202,21 @@ fn join(address: &Address, token: Token) -> Result<Joined> {
         .map(|(wire, leader)| (wire, leader, token))
 }
 
+fn read_notice(path: &Path) -> Option<Notice> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
 /// Joins the leader that the notice names.
 fn follow(path: &Path) -> Result<Joined> {
     // Listing the folder makes NFS forget that the file was not there.
     let _ = path.parent().map(std::fs::read_dir);
-    let notice =
-        std::fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Notice>(&bytes).ok());
     let absent = || {
         failed!(
             "{} is not there; give --rendezvous a folder that every rank shares, or rank 0's address",
             path.display()
         )
     };
-    let Notice { mut hosts, port, token } = notice.ok_or_else(absent)?;
+    let Notice { mut hosts, port, token, .. } = read_notice(path).ok_or_else(absent)?;
     if hosts.first() == Some(&host_name()) {
         hosts.insert(0, Ipv4Addr::LOCALHOST.to_string());
     }
@@ -214,7 +239,8 @@ fn post(path: &Path, is_first: bool) -> Result<Option<(TcpListener, Token)>> {
     let notice = serde_json::json!(Notice {
         hosts,
         port: listener.local_addr()?.port(),
-        token: token.reveal().into()
+        token: token.reveal().into(),
+        is_first
     });
 
     let draft = path.with_extension(hex::encode(random::<8>()?));
@@ -246,7 +272,7 @@ fn hear_hello(wire: &mut Wire) -> Result<super::Hello> {
     }
 }
 
-fn admit_ranks(listener: &TcpListener, token: &Token, arrivals: &mpsc::Sender<Member>) {
+fn admit_ranks(listener: &TcpListener, token: &Token, arrivals: &mpsc::Sender<Box<Member>>) {
     let lobby = Lobby::default();
     loop {
         let (stream, from, place) = lobby.accept(listener);
@@ -256,9 +282,12 @@ fn admit_ranks(listener: &TcpListener, token: &Token, arrivals: &mpsc::Sender<Me
             let admitted = auth::admit(&mut wire, Some(&token), Instant::now() + HANDSHAKE_TIMEOUT);
             drop(place);
             let hello = admitted.and_then(|()| hear_hello(&mut wire));
-            hello.is_ok_and(|hello| {
-                arrivals.send(Member::new(wire, None, hello, from.ip().to_string())).is_ok()
-            })
+            let member = hello.map(|hello| Member::new(wire, None, hello, from.ip().to_string()));
+            if let Ok(Err(mpsc::SendError(late))) =
+                member.map(|member| arrivals.send(Box::new(member)))
+            {
+                late.dismiss();
+            }
         });
     }
 }
