@@ -145,7 +145,13 @@ impl FromStr for Record {
         let remedy = "save one with -o";
         match serde_json::from_str::<Heading>(text) {
             Err(_) if text.trim().is_empty() => Err(format!("it is empty; {remedy}")),
-            Err(cause) if cause.is_eof() => Err(format!("it is cut short ({cause})")),
+            // A number that ends at its point is called invalid.
+            Err(cause)
+                if cause.is_eof()
+                    || text.starts_with('{') && text.trim_end().ends_with(['.', '-', 'e']) =>
+            {
+                Err(format!("it is cut short ({cause})"))
+            }
             Err(cause) => Err(format!("it is not a record of rdmeter's ({cause}); {remedy}")),
             Ok(heading) if heading.format != FORMAT => {
                 Err(format!("it is not a record of rdmeter's; {remedy}"))
