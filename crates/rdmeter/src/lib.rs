@@ -3,6 +3,7 @@
 mod console;
 mod diff;
 mod doctor;
+mod generate;
 mod lab;
 mod measure;
 mod mesh;
@@ -89,6 +90,8 @@ enum Command {
     /// Run a command in a throw-away guest that has Soft-RoCE
     #[command(after_help = lab::HELP)]
     Lab(lab::Options),
+    /// Write man pages and shell completions into a folder
+    Generate(generate::Options),
     #[command(hide = true)]
     Worker {
         #[arg(long)]
@@ -170,6 +173,7 @@ fn run(command: Command) -> Outcome {
         Command::Lab(options) => return lab::run(options),
         Command::Watch(options) => return watch::run(options),
         Command::Mesh(options) => return mesh::run(options),
+        Command::Generate(options) => return generate::run(&options),
         Command::Report(options) => return report::run(&options),
         Command::Import(options) => return report::import(&options),
         Command::Diff(options) => return diff::run(&options),

@@ -96,3 +96,19 @@ fn saving_keeps_a_files_mode_and_what_standard_output_already_holds() {
     assert_eq!(std::fs::read_to_string(&private).unwrap().matches("{\"format\"").count(), 2);
     run(&"x".repeat(300)).run().exits(1).says("name a file");
 }
+
+#[test]
+fn man_pages_and_completions_have_every_command_that_is_not_hidden() {
+    let folder = tempfile::tempdir().unwrap();
+    rdmeter("generate").arg(folder.path()).run().exits(0);
+    let read = |path: &str| std::fs::read_to_string(folder.path().join(path));
+    assert!(
+        read("man/man1/rdmeter-lat.1").unwrap().contains("peer\\-wait")
+            && read("man/man1/rdmeter-worker.1").is_err()
+    );
+    let complete = "source bash-completion/completions/rdmeter; COMP_WORDS=(rdmeter w); COMP_CWORD=1; _rdmeter rdmeter w rdmeter; echo ${COMPREPLY[*]}";
+    assert_eq!(
+        std::process::Command::new("bash").args(["-c", complete]).current_dir(&folder).run().output,
+        "watch\n"
+    );
+}
