@@ -15,6 +15,12 @@ install -Ds "$binary" "$root/usr/bin/rdmeter"
 install -Dm644 packaging/rdmeter.service "$root/lib/systemd/system/rdmeter.service"
 install -Dm600 packaging/default "$root/etc/default/rdmeter"
 "$binary" generate "$root/usr/share"
+# Not in /usr/bin, where they would clash with perftest's own.
+links=$root/usr/lib/rdmeter/perftest
+mkdir -p "$links"
+for verb in write send read atomic; do
+    for test in lat bw; do ln -s ../../../bin/rdmeter "$links/ib_${verb}_$test"; done
+done
 gzip -9n "$root"/usr/share/man/man1/*.1
 mkdir -p "$doc" "$root/DEBIAN" "$work/debian"
 cp -r README.md ARCHITECTURE.md docs "$doc"

@@ -22,6 +22,7 @@ package=$(scripts/deb.sh "$work/from-git/bin/rdmeter")
 mkdir -p "$work/root/var/lib/dpkg"
 dpkg --root "$work/root" --log /dev/null --force-depends --force-not-root -i "$package" >/dev/null 2>&1
 try 'from the .deb' "$work/root/usr/bin"
+"$work/root/usr/lib/rdmeter/perftest/ib_write_bw" --version | grep Version
 man -M "$work/root/usr/share/man" rdmeter-serve | grep -q max-memory
 if find "$work/root" -path '*.wants/*' | grep -q .; then exit 1; fi
 sed "s|/usr/bin/rdmeter|$work/root&|" "$work/root/lib/systemd/system/rdmeter.service" >"$work/rdmeter.service"

@@ -47,6 +47,8 @@ enum Benchmark {
     Agreement,
     /// No slower than perftest on Soft-RoCE, in a guest of each kernel
     SoftRoce,
+    /// 'rdmeter perftest' prints the figures that perftest does, in a 6.1 guest
+    Adapter,
     /// tcp on loopback, beside qperf and sockperf
     Sockets,
     /// The adaptive policy beside the fixed ones, serving requests over shm
@@ -73,6 +75,7 @@ impl Benchmark {
             Self::Scaling => Recipe::Rounds(&[], 31, ceiling::scaling),
             Self::Agreement => Recipe::Rounds(&["6.1"], 30, soft_roce::agreement),
             Self::SoftRoce => Recipe::Rounds(&["6.1", "6.12"], 10, soft_roce::no_slower),
+            Self::Adapter => Recipe::Rounds(&["6.1"], 21, soft_roce::adapter),
             Self::Sockets => Recipe::Rounds(&[], 15, sockets::beside_rivals),
             Self::Adaptive => Recipe::Rounds(&[], 6, adaptive::on_shm),
             Self::AdaptiveVerbs => Recipe::Rounds(&["6.12"], 10, adaptive::on_verbs),

@@ -43,6 +43,28 @@ pub fn no_slower(table: &mut Table) -> Result<()> {
     Ok(())
 }
 
+/// The same command line, with rdmeter at both ends or perftest.
+pub fn adapter(table: &mut Table) -> Result<()> {
+    let in_its_place = format!("{} perftest", beside_us("rdmeter")?.display());
+    // The median of a latency, and the rate of a stream.
+    let (median, rate) = (("t_typical", 4, 1e3, Unit::Nanos), ("MsgRate", 4, 1e6, Unit::PerSecond));
+    for (line, (marker, place, scale, unit)) in [
+        ("ib_write_lat", median),
+        ("ib_send_lat", median),
+        ("ib_read_lat", median),
+        ("ib_write_bw -s 64", rate),
+        ("ib_send_bw -s 4K", rate),
+    ] {
+        let figure = |program: &str| {
+            let printed = perftest(&format!("{program} {line} {THEIRS}"), |command| command)?;
+            Ok(scale * number_after(&printed, marker, place)?)
+        };
+        let (ours, theirs) = (|| figure(&in_its_place), || figure(""));
+        table.ratio(line, unit, [&ours, &theirs], Target::Between(0.85, 1.15))?;
+    }
+    Ok(())
+}
+
 fn latencies(table: &mut Table, target: Target) -> Result<()> {
     for (name, op, measure, share) in [
         ("Half a write ping-pong", "write", "pingpong", 0.5),

@@ -102,6 +102,24 @@ impl Histogram {
         (beyond >= SAMPLES_BEYOND).then(|| self.ranked(count - beyond))
     }
 
+    /// The time that one sample in `one_in` exceeds, however few there are.
+    pub fn rough_tail(&self, one_in: u64) -> f64 {
+        match self.count().checked_div(one_in) {
+            Some(beyond @ 1..) => self.ranked(self.count() - beyond),
+            _ => self.max_ns as f64,
+        }
+    }
+
+    /// The standard deviation of its samples.
+    pub fn deviation(&self) -> f64 {
+        let count = self.count().max(1) as f64;
+        let mean = self.sum_ns as f64 / count;
+        let square = |&(value, times): &(u64, u64)| {
+            (value.max(self.min_ns).min(self.max_ns) as f64 - mean).powi(2) * times as f64
+        };
+        (self.buckets.iter().map(square).sum::<f64>() / count).sqrt()
+    }
+
     /// The sample of this rank, counted from 1.
     fn ranked(&self, rank: u64) -> f64 {
         let mut seen = 0u64;

@@ -14,6 +14,7 @@ mod link;
 mod load;
 mod machine;
 pub mod mesh;
+pub mod perftest;
 mod placement;
 mod plan;
 mod record;

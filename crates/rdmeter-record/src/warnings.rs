@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Count, Cpu, Record, Test, Transport, Virtualisation, Wait, units};
+use crate::{Cell, Count, Cpu, Host, Port, Record, Test, Transport, Virtualisation, Wait, units};
 
 /// An event waiter that sleeps less often than this mostly measured polling.
 const HARDLY_SLEPT_PER_OP: f64 = 0.1;
@@ -27,6 +27,25 @@ impl Warning {
     pub fn new(code: &str, message: impl Into<String>) -> Self {
         Self { code: code.into(), message: message.into() }
     }
+
+    /// That its processor is emulated, if it is.
+    pub fn emulated(host: &Host) -> Option<Self> {
+        let message = "The processor is emulated, so these times say nothing about real hardware.";
+        (host.virtualisation == Some(Virtualisation::Emulated))
+            .then(|| Self::new("emulated", message))
+    }
+
+    /// That it is no adapter, if it is none.
+    pub fn software(port: &Port) -> Option<Self> {
+        let meaning = match &port.firmware {
+            Some(name) if name.starts_with("stand-in") => "It is a stand-in for testing programs.",
+            _ => {
+                "Its work is done by the CPUs, partly outside the process: see the machine's share."
+            }
+        };
+        let message = format!("{} is software, not an RDMA adapter. {meaning}", port.device);
+        port.software.then(|| Self::new("software-device", message))
+    }
 }
 
 pub(crate) fn find(record: &Record) -> Vec<Warning> {
@@ -48,21 +67,9 @@ pub(crate) fn find(record: &Record) -> Vec<Warning> {
 pub(crate) fn about_the_setup(record: &Record) -> Vec<Warning> {
     let mut found = Vec::new();
     let ran = || record.cells.iter().filter(|cell| !cell.runs.is_empty());
-    if record.hosts.values().any(|host| host.virtualisation == Some(Virtualisation::Emulated)) {
-        let message = "The processor is emulated, so these times say nothing about real hardware.";
-        found.push(Warning::new("emulated", message));
-    }
+    found.extend(record.hosts.values().find_map(Warning::emulated));
     let mut ports = ran().flat_map(|cell| [&cell.ports.local, &cell.ports.peer]).flatten();
-    if let Some(port) = ports.find(|port| port.software) {
-        let meaning = match &port.firmware {
-            Some(name) if name.starts_with("stand-in") => "It is a stand-in for testing programs.",
-            _ => {
-                "Its work is done by the CPUs, partly outside the process: see the machine's share."
-            }
-        };
-        let message = format!("{} is software, not an RDMA adapter. {meaning}", port.device);
-        found.push(Warning::new("software-device", message));
-    }
+    found.extend(ports.find_map(Warning::software));
     if ran().any(|cell| cell.settings.transport == Some(Transport::Shm)) {
         let message = "shm is shared memory, not RDMA. It shows what polling and sleeping cost on \
                        this machine. With no device, the peer's process carries out each operation.";

@@ -14,6 +14,7 @@ mod links;
 mod markdown;
 mod matrix;
 mod mesh;
+pub mod perftest;
 mod prose;
 mod sheet;
 mod summary;

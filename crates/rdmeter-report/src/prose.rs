@@ -103,6 +103,7 @@ pub fn ports(record: &Record, cells: &[&Cell]) -> Vec<String> {
 pub fn schedule(record: &Record) -> Option<String> {
     let limit = |limit| match limit {
         Limit::Time(nanos) => units::typed_time(Duration::from_nanos(nanos)),
+        Limit::Count(1) => "1 operation".into(),
         Limit::Count(count) => format!("{count} operations"),
     };
     let (rounds, schedule) = (record.rounds?, record.schedule?);

@@ -8,6 +8,7 @@ mod lab;
 mod measure;
 mod mesh;
 mod metrics;
+mod perftest;
 mod plan_file;
 mod progress;
 mod read;
@@ -87,6 +88,9 @@ enum Command {
     /// Measure all pairs of a cluster, and name the host or the pair that stands out
     #[command(after_help = mesh::HELP, mut_args = mesh::own_help)]
     Mesh(mesh::Options),
+    /// Take the place of one of perftest's tools, with its flags, its output and its protocol
+    #[command(after_help = perftest::HELP)]
+    Perftest(perftest::Flags),
     /// Run a command in a throw-away guest that has Soft-RoCE
     #[command(after_help = lab::HELP)]
     Lab(lab::Options),
@@ -106,6 +110,13 @@ enum Failure {
     /// The command line asks for what cannot be.
     Usage(String),
     Run(String),
+}
+
+impl Failure {
+    fn message(self) -> String {
+        let (Self::Usage(message) | Self::Run(message)) = self;
+        message
+    }
 }
 
 impl<E: std::error::Error> From<E> for Failure {
@@ -137,12 +148,14 @@ fn access(may_tune: bool, timeout: std::time::Duration) -> Access {
 /// The command line, with the flags of its plan, if it names one, after the test's name.
 fn parse() -> Result<Cli, Failure> {
     let mut command = Cli::command();
-    let mut matches = command.get_matches_mut();
+    let mut words = perftest::expand_link(std::env::args_os().collect());
+    let mut matches = command
+        .try_get_matches_from_mut(&words)
+        .map_err(|error| perftest::unsupported(&words, &error).unwrap_or_else(|| error.exit()))?;
     if let Some((name, given)) = matches.subcommand()
         && let (Ok(Some(plan)), Some(test)) =
             (given.try_get_one::<PathBuf>("plan"), command.find_subcommand(name))
     {
-        let mut words: Vec<_> = std::env::args_os().collect();
         words.splice(
             2..2,
             plan_file::flags(
@@ -173,6 +186,7 @@ fn run(command: Command) -> Outcome {
         Command::Lab(options) => return lab::run(options),
         Command::Watch(options) => return watch::run(options),
         Command::Mesh(options) => return mesh::run(options),
+        Command::Perftest(flags) => return perftest::run(&flags),
         Command::Generate(options) => return generate::run(&options),
         Command::Report(options) => return report::run(&options),
         Command::Import(options) => return report::import(&options),
@@ -204,7 +218,7 @@ pub fn cells_of_plan(test: &str, text: &str) -> Result<usize, String> {
         };
         plan.map(|plan| plan.cells.len())
     };
-    read().map_err(|(Failure::Usage(message) | Failure::Run(message))| message)
+    read().map_err(Failure::message)
 }
 
 /// The whole program.

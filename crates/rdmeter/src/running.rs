@@ -70,9 +70,7 @@ impl Running {
     /// The record is saved and shown even if one of the two fails.
     pub fn conclude(&self, mut record: Record, started: SystemTime, files: Files) -> Outcome {
         console::status("");
-        record.started = Some(humantime::format_rfc3339_seconds(started).to_string());
-        record.command =
-            std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect();
+        stamp(&mut record, started);
         let (saved, is_shown) =
             (files.write_measured(&record), record.has_figures() || self.views.json);
         let printed = if is_shown { self.views.print(&[(String::new(), &record)]) } else { Ok(()) };
@@ -93,6 +91,13 @@ impl Running {
             (false, false) => 3,
         }))
     }
+}
+
+/// Notes when and by what command a record was made.
+pub fn stamp(record: &mut Record, started: SystemTime) {
+    record.started = Some(humantime::format_rfc3339_seconds(started).to_string());
+    record.command =
+        std::env::args_os().map(|argument| argument.to_string_lossy().into()).collect();
 }
 
 pub fn positive_time(text: &str) -> Result<Duration, String> {

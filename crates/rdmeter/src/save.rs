@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 use crate::{Failure, console};
 
 /// A file that could be written a moment ago.
+#[derive(Clone)]
 pub struct Destination(PathBuf);
 
 impl Destination {

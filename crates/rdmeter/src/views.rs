@@ -110,8 +110,7 @@ impl Files {
     ) -> Result<(), Failure> {
         let failures =
             self.0.into_iter().filter_map(|(destination, render)| write(destination, render).err());
-        let messages: Vec<_> =
-            failures.map(|(Failure::Run(message) | Failure::Usage(message))| message).collect();
+        let messages: Vec<_> = failures.map(Failure::message).collect();
         if messages.is_empty() { Ok(()) } else { Err(Failure::Run(messages.join("\n"))) }
     }
 }

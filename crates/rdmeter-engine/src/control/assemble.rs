@@ -8,7 +8,7 @@ use super::message::Report;
 use crate::Result;
 use crate::error::failed;
 use crate::host::counters::is_error;
-use crate::host::cpu::Usage;
+use crate::host::cpu::{Load, Usage};
 use crate::transport::{Layout, Role};
 use crate::workload::{Tally, Timed};
 
@@ -94,7 +94,8 @@ pub fn assemble(
     let link = link[0].zip(link[1]).map(|(local, peer)| local.min(peer) * directions);
     let is_stream = matches!(job.workload, Workload::Stream(_));
 
-    let mut cpu = reports.map(|report| cpu(report, ops_per_s.or(sent_per_s), bytes_per_s));
+    let mut cpu = reports
+        .map(|report| cpu(&report.threads, report.load, ops_per_s.or(sent_per_s), bytes_per_s));
     let mut counters = reports.map(|report| report.counters.clone());
     if !overlapped {
         for end in [&mut cpu.local, &mut cpu.peer] {
@@ -169,15 +170,20 @@ fn with_silence(timed: Timed, sending_ns: u64) -> Timed {
 }
 
 /// Each thread was timed while all the others ran, so their rates add up.
-fn rate(windows: &[&Timed]) -> Option<f64> {
+pub fn rate(windows: &[&Timed]) -> Option<f64> {
     let rates = windows.iter().filter(|timed| timed.elapsed_ns > 0);
     rates.map(|timed| timed.operations as f64 * 1e9 / timed.elapsed_ns as f64).reduce(|a, b| a + b)
 }
 
 /// The two ends' windows differ a little, so each use is taken as a rate and divided by the run's.
-fn cpu(report: &Report, ops_per_s: Option<f64>, bytes_per_s: Option<f64>) -> Cpu {
+pub fn cpu(
+    threads: &[Tally],
+    load: Option<Load>,
+    ops_per_s: Option<f64>,
+    bytes_per_s: Option<f64>,
+) -> Cpu {
     let usages =
-        || report.threads.iter().filter_map(|tally| tally.usage).filter(|usage| usage.wall_ns > 0);
+        || threads.iter().filter_map(|tally| tally.usage).filter(|usage| usage.wall_ns > 0);
     let per_s = |used: fn(Usage) -> u64| {
         usages().map(|usage| used(usage) as f64 * 1e9 / usage.wall_ns as f64).reduce(|a, b| a + b)
     };
@@ -199,14 +205,14 @@ fn cpu(report: &Report, ops_per_s: Option<f64>, bytes_per_s: Option<f64>) -> Cpu
         empty_wakeups_per_op: per(|usage| usage.empty_wakeups, ops_per_s),
         voluntary_switches: sum(|usage| usage.voluntary_switches),
         involuntary_switches: sum(|usage| usage.involuntary_switches),
-        host_busy_ns: report.load.map(|load| load.busy_ns),
-        host_irq_ns: report.load.map(|load| load.irq_ns),
-        host_window_ns: report.load.map(|load| load.window_ns),
+        host_busy_ns: load.map(|load| load.busy_ns),
+        host_irq_ns: load.map(|load| load.irq_ns),
+        host_window_ns: load.map(|load| load.window_ns),
         ..Cpu::default()
     }
 }
 
-fn errors_among(counters: &Counters) -> Counters {
+pub fn errors_among(counters: &Counters) -> Counters {
     let moved = counters.iter().filter(|&(name, &change)| change > 0 && is_error(name));
     moved.map(|(name, &change)| (name.clone(), change)).collect()
 }

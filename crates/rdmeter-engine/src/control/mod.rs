@@ -14,6 +14,7 @@ mod lobby;
 mod lookout;
 pub mod mesh;
 mod message;
+pub mod perftest;
 mod process;
 #[cfg(feature = "rehearsal")]
 mod rehearsal;

@@ -105,6 +105,8 @@ pub struct Layout {
     pub pages: Pages,
     /// Whether each message that it posts is registered anew.
     pub registers_each: bool,
+    /// The least bytes for each queue's payloads, so that their size can change while they stay in place.
+    pub room: u32,
 }
 
 impl Layout {
@@ -155,6 +157,7 @@ impl Layout {
             lossy: job.is_lossy(),
             is_cold: job.pool.is_some(),
             pages: job.pages,
+            room: 0,
             registers_each: matches!(&job.fabric, Fabric::Verbs(verbs) if verbs.mr == Registration::Each),
         }
     }

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::error::unsupported;
 use crate::host::machine::available_memory;
 
-pub(super) const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 /// Odd, so that it visits every slot of a cold pool, in an order that no prefetcher follows.
 const SCATTER: u64 = 0x9e37_79b1;
 
@@ -26,6 +26,7 @@ struct Shape {
     headroom: usize,
     /// Whether it is a cold pool, whose slots are a power of two.
     is_cold: bool,
+    room: usize,
 }
 
 impl Shape {
@@ -36,22 +37,30 @@ impl Shape {
             queues: layout.queues,
             headroom,
             is_cold: layout.is_cold,
+            room: layout.room as usize,
         };
         let outbox = layout.outgoing.map(|flow| shape(flow.size, flow.source_slots, 0));
         // A datagram is received with its 40-byte routing header in front.
         let headroom = |op| if layout.lossy && op == Op::Send { CACHE_LINE } else { 0 };
         let inbox =
             layout.incoming.map(|flow| shape(flow.size, flow.target_slots, headroom(flow.op)));
-        [outbox, inbox].map(|used| used.unwrap_or(shape(1, 1, 0)))
+        [outbox, inbox].map(|used| used.unwrap_or(Self { room: 0, ..shape(1, 1, 0) }))
     }
 
     fn stride(&self) -> usize {
         self.headroom + self.size.next_multiple_of(CACHE_LINE)
     }
 
+    /// The bytes of one queue.
+    #[inline]
+    fn span(&self) -> usize {
+        self.stride()
+            .saturating_mul(self.slots)
+            .max(self.headroom + self.room.next_multiple_of(CACHE_LINE))
+    }
+
     fn len(&self) -> usize {
-        let len = self.stride().saturating_mul(self.slots).saturating_mul(self.queues);
-        len.min(usize::MAX / 8).next_multiple_of(PAGE)
+        self.span().saturating_mul(self.queues).min(usize::MAX / 8).next_multiple_of(PAGE)
     }
 }
 
@@ -94,24 +103,27 @@ fn offset_in(shape: &Shape, queue: usize, message: u64) -> usize {
         slots if shape.is_cold => message.wrapping_mul(SCATTER) as usize & (slots - 1),
         slots => (message % slots as u64) as usize,
     };
-    (queue * shape.slots + slot) * shape.stride() + shape.headroom
+    queue * shape.span() + slot * shape.stride() + shape.headroom
 }
 
-/// The other end's inbox, which this end knows only by its address.
+/// The shape of the other end's inbox, which this end knows only by its address.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct RemoteInbox {
-    address: u64,
-    shape: Shape,
-}
+pub(super) struct RemoteInbox(Shape);
 
 impl RemoteInbox {
-    pub fn new(layout: &Layout, address: u64) -> Self {
+    pub fn new(layout: &Layout) -> Self {
         let [_, shape] = Shape::of(&layout.mirrored());
-        Self { address, shape }
+        Self(shape)
     }
 
-    pub fn address_of(&self, queue: usize, message: u64) -> u64 {
-        self.address.wrapping_add(offset_in(&self.shape, queue, message) as u64)
+    /// From the start of the inbox to that of a queue.
+    pub fn queue_offset(&self, queue: usize) -> u64 {
+        (queue * self.0.span()) as u64
+    }
+
+    /// From the start of a queue to one of its messages.
+    pub fn message_offset(&self, message: u64) -> u64 {
+        offset_in(&self.0, 0, message) as u64
     }
 }
 
@@ -152,6 +164,15 @@ impl Buffers {
                 Ok(Self::within(Mapping::private(Self::len(layout), layout.pages)?, 0, layout))
             })
             .collect()
+    }
+
+    /// The same memory for payloads of another size. Both layouts have the same room.
+    pub(super) fn reshaped(&self, layout: &Layout) -> Self {
+        assert_eq!(
+            Shape::of(layout).map(|shape| shape.span()),
+            [self.outbox.shape.span(), self.inbox.shape.span()]
+        );
+        Self::within(self.outbox.mapping.clone(), self.outbox.offset, layout)
     }
 
     pub(super) fn within(mapping: Arc<Mapping>, offset: usize, layout: &Layout) -> Self {

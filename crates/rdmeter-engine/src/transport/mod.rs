@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use layout::{Flow, Layout, Role};
+pub(crate) use memory::CACHE_LINE;
 pub use memory::Slot;
 use memory::{Buffers, Region};
 

@@ -69,7 +69,9 @@ impl Inbox {
         match part.controls.expected() {
             None => Some(FOREVER),
             Some(expected) if self.received >= expected || !countable => None,
-            Some(_) => Some(if self.layout.lossy { LINGER } else { FOREVER }),
+            Some(_) => {
+                Some(if self.layout.lossy && part.controls.stopped() { LINGER } else { FOREVER })
+            }
         }
     }
 }

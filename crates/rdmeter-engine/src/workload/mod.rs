@@ -38,11 +38,18 @@ pub struct Controls {
     go: AtomicBool,
     stop: AtomicBool,
     expected: AtomicU64,
+    laps: AtomicU64,
 }
 
 impl Default for Controls {
     fn default() -> Self {
-        Self { progress: 0.into(), go: false.into(), stop: false.into(), expected: u64::MAX.into() }
+        Self {
+            progress: 0.into(),
+            go: false.into(),
+            stop: false.into(),
+            expected: u64::MAX.into(),
+            laps: 0.into(),
+        }
     }
 }
 
@@ -65,6 +72,16 @@ impl Controls {
     /// Tells a loop how many messages were sent to it, so it can end once they are in.
     pub fn expect(&self, messages: u64) {
         self.expected.store(messages.min(u64::MAX - 1), Relaxed);
+    }
+
+    /// Tells a loop that runs in laps to report this one and begin the next.
+    pub(crate) fn end_lap(&self) {
+        self.laps.fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    fn laps(&self) -> u64 {
+        self.laps.load(Relaxed)
     }
 
     /// Only the loop writes it, so this needs no locked instruction.
@@ -146,6 +163,18 @@ pub struct Tally {
 /// The time from one probe to the next, and where each one's nanoseconds go, if it was answered.
 pub type Pace = (Duration, std::sync::mpsc::SyncSender<Option<u64>>);
 
+/// Where a loop that runs in laps reports each. The first is empty, and ends with the first completion.
+pub(crate) type Laps = std::sync::mpsc::Sender<io::Result<Tally>>;
+
+/// How to behave toward perftest, which counts every message and follows no schedule of ours.
+#[derive(Clone)]
+pub(crate) struct Manners {
+    /// In a ping-pong, whether this end posts first.
+    pub starts: bool,
+    /// With this it runs until it is stopped, and the schedule does not count.
+    pub laps: Option<Laps>,
+}
+
 /// One thread's part in a run.
 pub struct Part {
     job: Job,
@@ -155,6 +184,7 @@ pub struct Part {
     thread: u32,
     seed: u64,
     pace: Option<Pace>,
+    manners: Option<Manners>,
     clock: Clock,
     waiter: Waiter,
     controls: Arc<Controls>,
@@ -200,6 +230,7 @@ impl Part {
             thread,
             seed: 0,
             pace: None,
+            manners: None,
             waiter,
             controls: Arc::default(),
         }
@@ -217,6 +248,11 @@ impl Part {
         Self { pace, ..self }
     }
 
+    /// With perftest at the far end, over queues of this layout.
+    pub(crate) fn facing_perftest(self, layout: Layout, manners: Manners) -> Self {
+        Self { layout, manners: Some(manners), ..self }
+    }
+
     /// The means to steer it from another thread.
     pub fn controls(&mut self) -> io::Result<(Arc<Controls>, cqwait::Waker)> {
         Ok((self.controls.clone(), self.waiter.waker()?))
@@ -232,7 +268,12 @@ impl Part {
             }
             Workload::Rpc(rpc) => return rpc::server::run(self, queues, rpc, tell),
             // A target that does not answer does the same in both tests.
-            _ => return stream::run(self, queues, tell),
+            _ => {
+                return match self.manners.clone().and_then(|manners| manners.laps) {
+                    Some(laps) => stream::laps::run(self, queues, &laps),
+                    None => stream::run(self, queues, tell),
+                };
+            }
         };
         if layout.incoming.is_some_and(|flow| !flow.announced) {
             self.run_latency(&mut watch::Watched::new(queues), measure, tell)
@@ -247,6 +288,9 @@ impl Part {
         measure: Measure,
         tell: impl FnMut(Milestone),
     ) -> io::Result<Tally> {
+        if let Some(manners) = self.manners.clone() {
+            return lat::rally::run(self, queues, measure, manners);
+        }
         match (self.role, self.pace.clone()) {
             (Role::Local, Some(pace)) => lat::probe(self, queues, measure, pace),
             (Role::Local, None) => lat::run(self, queues, measure, tell),

@@ -61,7 +61,7 @@ impl Import {
         netperf::read(&lines, self)?;
         match !self.has_found {
             true if text.trim().is_empty() => Err("it is empty".into()),
-            true => Err("it has no results of perftest, qperf or netperf: save their whole output, headings included".into()),
+            true => Err("it is not a record, and it has no results of perftest, qperf or netperf: save their whole output, headings included".into()),
             false => Ok(()),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use rdmeter_record::perftest::{GIGABIT, MEBIBYTE};
 use rdmeter_record::{
     Connect, Figures, Flag, Latency, Measure, Op, QpType, Run, Settings, Size, Test, Transport,
     Wait,
@@ -9,8 +10,6 @@ use rdmeter_record::{
 
 use super::{Import, measured, number, scaled};
 
-pub const MEBIBYTE: f64 = 1_048_576.0;
-pub const GIGABIT: f64 = 125e6;
 /// A figure with fewer steps of its last digit than this is too coarse to compare runs by.
 const FINE: f64 = 1000.0;
 

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::lines::{Line, by_source};
-use super::perftest::{GIGABIT, Heading, MEBIBYTE, Row, title_at};
+use rdmeter_record::perftest::{GIGABIT, MEBIBYTE};
+
+use super::perftest::{Heading, Row, title_at};
 use super::{Import, Reading, damaged, looks_like_a_row, netperf, qperf};
 
 /// How the lines begin, or what they hold, with which perftest or a shell reports the end of a run.

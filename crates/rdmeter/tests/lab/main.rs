@@ -8,6 +8,7 @@ mod command;
 mod faults;
 mod guest;
 mod links;
+mod perftest;
 mod placement;
 mod rpc;
 mod verbs;

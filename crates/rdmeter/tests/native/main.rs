@@ -8,6 +8,7 @@ mod experiments;
 mod faults;
 mod guards;
 mod mesh;
+mod perftest;
 mod reports;
 mod rpc;
 mod serve;

@@ -25,7 +25,7 @@ impl StandIn {
         Self { folder, mode }
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
@@ -43,7 +43,7 @@ impl StandIn {
         self.load(rdmeter(&format!("{arguments} {BRIEFLY}")))
     }
 
-    fn perftest(&self, arguments: &str) -> Command {
+    pub fn perftest(&self, arguments: &str) -> Command {
         let mut words = arguments.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
         command.args(words).env("LD_PRELOAD", self.path("libibverbs.so.1"));

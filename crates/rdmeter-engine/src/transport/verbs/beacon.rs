@@ -121,7 +121,12 @@ impl Beacons {
                 .masts
                 .get(usize::from(call.from))
                 .ok_or_else(|| failed!("there is no such beacon"))?;
-            let mut way = beacon.address.toward(&call.to.address, beacon.port.port, options);
+            let mut way = beacon.address.toward(
+                &call.to.address,
+                beacon.port.port,
+                options.and_then(|options| options.service_level),
+                options.and_then(|options| options.traffic_class),
+            );
             let (domain, resolver) = (domain.clone(), self.resolver.clone());
             let resolve = move || {
                 // SAFETY: the domain outlives it, and `ibv_destroy_ah` is the way to be rid of it.
@@ -190,20 +195,18 @@ impl Mast {
         };
         let address = PortAddress::of(choice);
         let path = Path {
-            address: address.toward(&address, choice.port.number, None),
+            address: address.toward(&address, choice.port.number, None, None),
             mtu: choice.port.mtu,
             pkey_index: port::pkey_index(device, choice),
             qkey: qkey(&setup.secret),
-            access: ibv_access_flags(0),
-            fetches_started: 0,
-            fetches_answered: 0,
+            ..Path::default()
         };
         let connection = path.connect(qp, QpType::Ud, 0)?;
         let beacon = Beacon {
-            port: port::describe(setup, device, choice).0,
+            port: port::describe(setup.known_port.as_ref(), device, choice).0,
             address,
             is_settled: choice.is_on_route,
-            number: connection.number(),
+            number: connection.qp.number(),
         };
         let mast = Self {
             connection,

@@ -4,6 +4,7 @@ use cqwait::Signals;
 use rdma_mummy_sys::{ibv_wr_opcode::*, *};
 use rdmeter_record::Op;
 
+use super::domain::Memory;
 use super::handle::Zeroed;
 use super::plan::is_chased;
 use crate::transport::memory::RemoteInbox;
@@ -18,7 +19,8 @@ pub struct Endpoints {
     pub outbox: Region,
     pub lkey: u32,
     pub inbox: RemoteInbox,
-    pub rkey: u32,
+    /// Where each queue's part of it starts.
+    pub targets: Vec<Memory>,
     pub inline: bool,
 }
 
@@ -144,7 +146,8 @@ fn opcode(op: Op) -> ibv_wr_opcode::Type {
 fn aim(request: &mut ibv_send_wr, ends: &Endpoints, queue: usize, message: u64, swap: u64) {
     // SAFETY: each request has an entry of its own.
     unsafe { (*request.sg_list).addr = ends.outbox.slot(queue, message).start() as u64 };
-    let (remote_addr, rkey) = (ends.inbox.address_of(queue, message), ends.rkey);
+    let Memory { address, rkey } = ends.targets[queue];
+    let remote_addr = address.wrapping_add(ends.inbox.message_offset(message));
     match ends.flow.op {
         Op::Send => {}
         Op::Write | Op::WriteImm | Op::Read => request.wr.rdma = rdma_t { remote_addr, rkey },

@@ -50,5 +50,5 @@ fn check_devices(setup: &Setup, found: &mut Vec<Finding>) -> Result<Port, Findin
 
     let device =
         devices.iter().find(|device| device.name == choice.port.device).unwrap_or(&devices[0]);
-    Ok(setup.known_port.clone().unwrap_or_else(|| port::describe(setup, device, &choice).0))
+    Ok(setup.known_port.clone().unwrap_or_else(|| port::describe(None, device, &choice).0))
 }

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use rdma_mummy_sys::{rdma_cm_event_type::*, *};
 use rdmeter_record::QpType;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::SocketAddrAny;
 use rustix::net::addr::SocketAddrArg;
 
-use super::connect::{
-    ACK_TIMEOUT, Connection, Destination, Path, RETRIES, RNR_RETRIES, RNR_TIMER, UNREACHABLE,
-};
+use super::connect::{Connection, Destination, Path, RNR_RETRIES, RNR_TIMER, UNREACHABLE};
 use super::handle::{Handle, Zeroed, check};
-use crate::Result;
 use crate::error::{Context, failed};
+use crate::transport::Route;
+use crate::{Error, Result};
 
 // A macro and an anonymous enum in rdma_cma.h, so the bindings lack them.
 const DATAGRAM_QKEY: u32 = 0x0123_4567;
@@ -42,6 +42,47 @@ impl Id {
     }
 }
 
+/// A connection that is about to be made.
+pub struct Call {
+    id: Id,
+    /// At the end that listens.
+    request: Option<Request>,
+}
+
+/// What a caller says of itself.
+#[derive(Clone, Copy)]
+struct Request {
+    qp_number: u32,
+    /// The most that the listener should start, and answer.
+    fetches: (u8, u8),
+}
+
+impl Call {
+    /// Its two addresses. The device that has this end's is the one that it uses.
+    pub fn route(&self) -> Route {
+        // SAFETY: the identifier is alive, and each address starts with its family.
+        let [here, there] = unsafe {
+            let ends = &(*self.id.id.ptr()).route.addr;
+            [(&raw const ends.src_addr_union).cast(), (&raw const ends.dst_addr_union).cast()]
+                .map(|end| SocketAddrAny::read(end, size_of::<libc::sockaddr_in6>() as u32))
+        };
+        let address = |end| SocketAddr::try_from(end).unwrap_or(([0; 4], 0).into());
+        Route { here: address(here), there: address(there) }
+    }
+
+    /// The name of its device, and the number of its port.
+    pub fn port(&self) -> (String, u8) {
+        // SAFETY: an identifier that has a route has an open device.
+        unsafe {
+            let id = &*self.id.id.ptr();
+            (
+                CStr::from_ptr((*(*id.verbs).device).name.as_ptr()).to_string_lossy().into(),
+                id.port_num,
+            )
+        }
+    }
+}
+
 /// An event, acknowledged on drop.
 struct Event(NonNull<rdma_cm_event>);
 
@@ -51,15 +92,21 @@ impl Event {
         unsafe { self.0.as_ref() }
     }
 
-    /// The caller's queue pair number, if its request shows the run's secret.
-    fn caller(&self, secret: &[u8; 16]) -> Option<u32> {
-        // SAFETY: both forms of the parameter start with the private data and its length.
-        let greeting = unsafe {
-            let rdma_conn_param { private_data, private_data_len, .. } = self.get().param.conn;
-            (usize::from(private_data_len) >= size_of::<Greeting>())
-                .then(|| *private_data.cast::<Greeting>())?
+    /// What a caller says, if it shows the run's secret or there is none.
+    fn request(&self, secret: Option<[u8; 16]>) -> Option<Request> {
+        // SAFETY: both forms of the parameter are plain numbers, and start with the private data and its length.
+        let (said, greeting) = unsafe {
+            let said = self.get().param.conn;
+            let is_whole = usize::from(said.private_data_len) >= size_of::<Greeting>();
+            (said, is_whole.then(|| *said.private_data.cast::<Greeting>()))
         };
-        (greeting.secret == *secret).then(|| u32::from_be_bytes(greeting.qp_number))
+        let qp_number = match secret {
+            Some(secret) => {
+                u32::from_be_bytes(greeting.filter(|greeting| greeting.secret == secret)?.qp_number)
+            }
+            None => said.qp_num,
+        };
+        Some(Request { qp_number, fetches: (said.initiator_depth, said.responder_resources) })
     }
 }
 
@@ -84,8 +131,10 @@ pub struct Cm {
     channel: Arc<Handle<rdma_event_channel>>,
     kind: QpType,
     here: SocketAddr,
-    secret: [u8; 16],
-    timeout: Duration,
+    /// Without one, any caller is accepted.
+    secret: Option<[u8; 16]>,
+    /// The longest wait for an event.
+    pub timeout: Duration,
     /// Connections that were accepted, and that the caller has yet to confirm.
     unconfirmed: u32,
 }
@@ -94,7 +143,7 @@ impl Cm {
     pub fn new(
         kind: QpType,
         here: SocketAddr,
-        secret: [u8; 16],
+        secret: Option<[u8; 16]>,
         timeout: Duration,
     ) -> Result<Self> {
         unsafe extern "C" fn destroy(channel: *mut rdma_event_channel) -> c_int {
@@ -109,7 +158,7 @@ impl Cm {
         Ok(Self { listener: None, channel, kind, here, secret, timeout, unconfirmed: 0 })
     }
 
-    /// Listens on a free port, and returns the address.
+    /// Listens, on a free port unless its address has one, and returns the address.
     pub fn listen(&mut self) -> Result<SocketAddr> {
         let listener = self.new_id()?;
         let (id, mut address) = (listener.id.ptr(), self.here);
@@ -127,20 +176,24 @@ impl Cm {
         Ok(address)
     }
 
-    /// Makes the next connection: the peer accepts it, and the local end calls `there`.
+    /// The next connection: a request at the end that listens, and else a route to `there`.
+    pub fn next_call(&mut self, there: SocketAddr, traffic_class: u8) -> Result<Call> {
+        match self.listener {
+            Some(_) => self.next_request(),
+            None => Ok(Call { id: self.resolve(there, traffic_class)?, request: None }),
+        }
+    }
+
+    /// Makes it. A call that is refused is [`Error::Severed`].
     pub fn connect(
         &mut self,
-        there: SocketAddr,
+        Call { id, request }: Call,
         path: &Path,
         pd: &Handle<ibv_pd>,
         mut attributes: ibv_qp_init_attr,
     ) -> Result<Connection> {
-        let (id, caller) = match self.listener {
-            Some(_) => self.next_request().map(|(id, caller)| (id, Some(caller)))?,
-            None => (self.resolve(there, path)?, None),
-        };
         // An older kernel has no such option, and keeps its own value.
-        let _ = id.set(OPTION_ACK_TIMEOUT, ACK_TIMEOUT);
+        let _ = id.set(OPTION_ACK_TIMEOUT, path.ack_timeout);
         let raw = id.id.ptr();
         // SAFETY: the identifier is alive, and its queue pair is an ordinary one.
         let qp = unsafe {
@@ -153,18 +206,22 @@ impl Cm {
             Handle::new((*raw).qp, ibv_destroy_qp)?
         };
         let mut connection = Connection { qp, id: Some(id), destination: None };
-        let greeting =
-            Greeting { secret: self.secret, qp_number: connection.number().to_be_bytes() };
+        let greeting = Greeting {
+            secret: self.secret.unwrap_or_default(),
+            qp_number: connection.qp.number().to_be_bytes(),
+        };
+        let (most_started, most_answered) =
+            request.map_or((u8::MAX, u8::MAX), |request| request.fetches);
         let mut parameters = rdma_conn_param {
             private_data: (&raw const greeting).cast(),
             private_data_len: size_of::<Greeting>() as u8,
-            responder_resources: path.fetches_answered,
-            initiator_depth: path.fetches_started,
-            retry_count: RETRIES,
+            responder_resources: path.fetches_answered.min(most_answered),
+            initiator_depth: path.fetches_started.min(most_started),
+            retry_count: path.retries,
             rnr_retry_count: RNR_RETRIES,
             ..Zeroed::zeroed()
         };
-        let destination = if let Some(number) = caller {
+        let destination = if let Some(Request { qp_number: number, .. }) = request {
             // SAFETY: the identifier is alive, and the parameters outlive the call.
             check(unsafe { rdma_accept(raw, &mut parameters) }, "rdma_accept")?;
             // Nothing confirms a datagram service to the end that offers it.
@@ -199,6 +256,14 @@ impl Cm {
         Ok(())
     }
 
+    /// Whether the other end has hung up. It does not wait.
+    pub fn is_disconnected(&mut self) -> bool {
+        let timeout = std::mem::take(&mut self.timeout);
+        let has_ended = self.expect(RDMA_CM_EVENT_DISCONNECTED).is_ok();
+        self.timeout = timeout;
+        has_ended
+    }
+
     fn new_id(&self) -> Result<Id> {
         let space = if self.kind == QpType::Ud {
             rdma_port_space::RDMA_PS_UDP
@@ -217,13 +282,13 @@ impl Cm {
         Ok(Id { id: unsafe { Handle::new(id, rdma_destroy_id) }?, _channel: self.channel.clone() })
     }
 
-    fn resolve(&mut self, mut there: SocketAddr, path: &Path) -> Result<Id> {
+    fn resolve(&mut self, mut there: SocketAddr, traffic_class: u8) -> Result<Id> {
         if let (SocketAddr::V6(there), SocketAddr::V6(here)) = (&mut there, self.here) {
             there.set_scope_id(here.scope_id());
         }
         let id = self.new_id()?;
-        if path.address.grh.traffic_class != 0 {
-            id.set(OPTION_TOS, path.address.grh.traffic_class)?;
+        if traffic_class != 0 {
+            id.set(OPTION_TOS, traffic_class)?;
         }
         let (from, to) = (self.here.as_any(), there.as_any());
         let millis = self.timeout.as_millis().min(60_000) as c_int;
@@ -245,16 +310,16 @@ impl Cm {
     }
 
     /// The next request that shows the run's secret. Destroying any other rejects it.
-    fn next_request(&mut self) -> Result<(Id, u32)> {
+    fn next_request(&mut self) -> Result<Call> {
         let deadline = Instant::now() + self.timeout;
         while Instant::now() < deadline {
             let event = self.expect(RDMA_CM_EVENT_CONNECT_REQUEST)?;
-            let (id, caller) = (event.get().id, event.caller(&self.secret));
+            let (id, request) = (event.get().id, event.request(self.secret));
             // Destroying an identifier waits for its events to be acknowledged.
             drop(event);
             let id = self.own(id)?;
-            if let Some(caller) = caller {
-                return Ok((id, caller));
+            if request.is_some() {
+                return Ok(Call { id, request });
             }
         }
         Err(failed!("only strangers called through rdma_cm; {UNREACHABLE}"))
@@ -285,10 +350,15 @@ impl Cm {
                 RDMA_CM_EVENT_ESTABLISHED if self.unconfirmed > 0 => self.unconfirmed -= 1,
                 kind => {
                     let status = event.get().status;
-                    return Err(failed!(
-                        "rdma_cm reported {} (status {status}); {UNREACHABLE}",
-                        name(kind)
-                    ));
+                    let text =
+                        format!("rdma_cm reported {} (status {status}); {UNREACHABLE}", name(kind));
+                    let is_refused =
+                        [RDMA_CM_EVENT_REJECTED, RDMA_CM_EVENT_DISCONNECTED].contains(&kind);
+                    return Err(if is_refused {
+                        Error::Severed(text)
+                    } else {
+                        Error::Failed(text)
+                    });
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use rdma_mummy_sys::{ibv_qp_attr_mask as Mask, *};
-use rdmeter_record::{QpType, VerbsOptions};
+use rdmeter_record::QpType;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -13,9 +13,9 @@ use crate::Result;
 use crate::error::failed;
 
 /// 4.096 µs × 2^14 = 67 ms without an acknowledgement, then a retry.
-pub const ACK_TIMEOUT: u8 = 14;
+const ACK_TIMEOUT: u8 = 14;
 /// On Soft-RoCE, 7 retries for ever.
-pub const RETRIES: u8 = 6;
+const RETRIES: u8 = 6;
 /// For ever: a receiver that has fallen behind slows the sender, and the run's timeout still holds.
 pub const RNR_RETRIES: u8 = 7;
 /// The code for 0.64 ms between those retries.
@@ -38,12 +38,14 @@ pub struct Destination {
     pub qkey: u32,
 }
 
-impl Connection {
+impl Handle<ibv_qp> {
     pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is alive.
-        unsafe { (*self.qp.ptr()).qp_num }
+        unsafe { (*self.ptr()).qp_num }
     }
+}
 
+impl Connection {
     /// The MTU that rdma_cm chose, if the queue pair has one.
     pub fn mtu(&self) -> Option<u32> {
         let (mut attr, mut init) = (ibv_qp_attr::zeroed(), Zeroed::zeroed());
@@ -60,6 +62,7 @@ impl Connection {
 }
 
 /// The way from one port to the other.
+#[derive(Clone, Copy)]
 pub struct Path {
     pub address: ibv_ah_attr,
     pub mtu: u32,
@@ -70,14 +73,37 @@ pub struct Path {
     pub access: ibv_access_flags,
     pub fetches_started: u8,
     pub fetches_answered: u8,
+    pub ack_timeout: u8,
+    pub retries: u8,
+    /// The sequence numbers of the first packets that this end sends and receives.
+    pub first_sent: u32,
+    pub first_received: u32,
+}
+
+impl Default for Path {
+    fn default() -> Self {
+        Self {
+            address: Zeroed::zeroed(),
+            mtu: 256,
+            pkey_index: 0,
+            qkey: 0,
+            access: ibv_access_flags(0),
+            fetches_started: 0,
+            fetches_answered: 0,
+            ack_timeout: ACK_TIMEOUT,
+            retries: RETRIES,
+            first_sent: 0,
+            first_received: 0,
+        }
+    }
 }
 
 /// How a port is addressed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PortAddress {
     pub gid: Gid,
-    lid: u16,
-    needs_grh: bool,
+    pub lid: u16,
+    pub needs_grh: bool,
 }
 
 impl PortAddress {
@@ -86,9 +112,14 @@ impl PortAddress {
     }
 
     /// The way from this, which is port number `port` of its device, to `there`.
-    pub fn toward(&self, there: &Self, port: u8, options: Option<&VerbsOptions>) -> ibv_ah_attr {
+    pub fn toward(
+        &self,
+        there: &Self,
+        port: u8,
+        service_level: Option<u8>,
+        traffic_class: Option<u8>,
+    ) -> ibv_ah_attr {
         let subnet = |end: &Self| end.gid.value.to_bits() >> 64;
-        let traffic_class = options.and_then(|options| options.traffic_class);
         // InfiniBand needs only the LID within a subnet. The traffic class travels in the GRH.
         let global = self.gid.protocol != Protocol::InfiniBand
             || self.needs_grh
@@ -97,7 +128,7 @@ impl PortAddress {
             || traffic_class.is_some();
         let mut address = ibv_ah_attr {
             dlid: there.lid,
-            sl: options.and_then(|options| options.service_level).unwrap_or(0),
+            sl: service_level.unwrap_or(0),
             port_num: port,
             is_global: global.into(),
             ..Zeroed::zeroed()
@@ -141,8 +172,10 @@ impl Path {
             max_dest_rd_atomic: self.fetches_answered,
             max_rd_atomic: self.fetches_started,
             min_rnr_timer: RNR_TIMER,
-            timeout: ACK_TIMEOUT,
-            retry_cnt: RETRIES,
+            timeout: self.ack_timeout,
+            sq_psn: self.first_sent,
+            rq_psn: self.first_received,
+            retry_cnt: self.retries,
             rnr_retry: RNR_RETRIES,
             ..Zeroed::zeroed()
         };

@@ -14,6 +14,7 @@ use super::plan::QueuePlan;
 use crate::Result;
 use crate::error::{Context, failed, unsupported};
 use crate::host::memlock;
+use crate::transport::memory::RemoteInbox;
 use crate::transport::{Buffers, Flow, Layout};
 
 /// A device with a protection domain.
@@ -29,6 +30,16 @@ pub struct Domain {
 pub struct Memory {
     pub address: u64,
     pub rkey: u32,
+}
+
+impl Memory {
+    /// The part of each queue, in an inbox of rdmeter's that `layout` posts to.
+    pub fn by_queue(self, layout: &Layout) -> Vec<Self> {
+        let inbox = RemoteInbox::new(layout);
+        let part =
+            |queue| Self { address: self.address.wrapping_add(inbox.queue_offset(queue)), ..self };
+        (0..layout.queues).map(part).collect()
+    }
 }
 
 /// What one thread's queue pairs stand on, in the order in which it must be destroyed.
@@ -102,7 +113,8 @@ impl Domain {
             )
         };
         let cq = cq.map_err(|cause| explain_creation("ibv_create_cq", &cause))?;
-        let outbox = (plan.inline == 0 && !layout.registers_each)
+        let is_inline = layout.outgoing.is_some_and(|flow| flow.size <= plan.inline);
+        let outbox = (!is_inline && !layout.registers_each)
             .then(|| self.register_source(buffers.outbox.bytes(), layout.outgoing));
         let (outbox, inbox) =
             (outbox.transpose()?, self.register(buffers.inbox.bytes(), inbox_access(layout))?);
@@ -190,6 +202,18 @@ impl Resources {
     pub fn attributes(&self, plan: &QueuePlan) -> ibv_qp_init_attr {
         let srq = self.srq.as_ref().map_or(ptr::null_mut(), Handle::ptr);
         ibv_qp_init_attr { srq, ..plan.attributes(self.cq.ptr()) }
+    }
+
+    /// A queue pair that stands on these, and has yet to be connected.
+    pub fn queue_pair(&self, shared: &Domain, plan: &QueuePlan) -> Result<Handle<ibv_qp>> {
+        // SAFETY: its domain and queue outlive it, and `ibv_destroy_qp` is the way to be rid of it.
+        unsafe {
+            Handle::new(
+                ibv_create_qp(self.domain(shared).ptr(), &mut self.attributes(plan)),
+                ibv_destroy_qp,
+            )
+        }
+        .map_err(|cause| explain_creation("ibv_create_qp", &cause))
     }
 
     /// The domain in which to make its queue pairs.

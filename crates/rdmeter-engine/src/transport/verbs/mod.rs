@@ -9,6 +9,7 @@ mod cm;
 mod connect;
 mod device;
 mod domain;
+mod foreign;
 mod handle;
 mod interfaces;
 mod plan;
@@ -22,7 +23,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rdma_mummy_sys::{ibv_create_qp, ibv_destroy_qp, ibv_qp};
+use rdma_mummy_sys::ibv_qp;
 use rdmeter_record::{BlueFlame, Connect, Fabric, Port, QpType, VerbsOptions};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,7 @@ pub(crate) use blueflame::environment as blueflame_environment;
 pub(crate) use checks::check_ports;
 pub(super) use choose::Gid;
 pub use device::missing_device;
+pub(crate) use foreign::{Endpoint, OpenPort, Switchboard};
 pub(crate) use interfaces::Interface;
 pub(super) use port::IpPort;
 pub use queues::VerbsQueues;
@@ -102,7 +104,7 @@ impl Transport for Verbs {
             setup.job.check_cm(&options)?;
             device = device.as_opened_by_cm()?;
             let here = port::ip_address(&choice, "--connect control")?;
-            let cm = cm.insert(Cm::new(options.qp, here, setup.secret, setup.timeout)?);
+            let cm = cm.insert(Cm::new(options.qp, here, Some(setup.secret), setup.timeout)?);
             cm_address = Some(if setup.role == Role::Peer { cm.listen()? } else { here });
         }
 
@@ -123,22 +125,11 @@ impl Transport for Verbs {
         });
         let resources: Vec<Resources> = resources.collect::<Result<_>>()?;
 
-        let create = |resources: &Resources| {
-            let mut attributes = resources.attributes(&plan);
-            // SAFETY: its domain and queue outlive it, and `ibv_destroy_qp` is the way to be rid of it.
-            unsafe {
-                Handle::new(
-                    ibv_create_qp(resources.domain(&domain).ptr(), &mut attributes),
-                    ibv_destroy_qp,
-                )
-            }
-            .map_err(|cause| explain_creation("ibv_create_qp", &cause))
-        };
         let each_thread = if uses_cm { 0 } else { layout.queues };
         let unconnected = resources
             .iter()
             .flat_map(|thread| std::iter::repeat_n(thread, each_thread))
-            .map(create);
+            .map(|thread| thread.queue_pair(&domain, &plan));
         let unconnected: Vec<Handle<ibv_qp>> = unconnected.collect::<Result<_>>()?;
 
         let address = Address {
@@ -147,8 +138,7 @@ impl Transport for Verbs {
             fetches_started: device.limits.fetches_started,
             fetches_answered: device.limits.fetches_answered,
             memory: resources.iter().map(Resources::memory).collect(),
-            // SAFETY: the queue pairs are alive.
-            numbers: unconnected.iter().map(|qp| unsafe { (*qp.ptr()).qp_num }).collect(),
+            numbers: unconnected.iter().map(Handle::number).collect(),
             cm: cm_address,
         };
         let this = Self {
@@ -174,8 +164,9 @@ impl Transport for Verbs {
             for resources in
                 self.resources.iter().flat_map(|thread| std::iter::repeat_n(thread, layout.queues))
             {
+                let call = cm.next_call(there, path.address.grh.traffic_class)?;
                 connections.push(cm.connect(
-                    there,
+                    call,
                     &path,
                     resources.domain(&self.domain),
                     resources.attributes(&self.plan),
@@ -198,7 +189,7 @@ impl Transport for Verbs {
                 connections,
                 &layout,
                 &self.plan,
-                theirs,
+                theirs.by_queue(&layout),
             )?);
         }
         Ok(Connected { queues, port: Some(port) })
@@ -239,18 +230,25 @@ impl Verbs {
         }
         let (port, device) = (self.choice.port.number, &self.domain.device);
         Ok(Path {
-            address: here.port.toward(&there.port, port, Some(&self.options)),
+            address: here.port.toward(
+                &there.port,
+                port,
+                self.options.service_level,
+                self.options.traffic_class,
+            ),
             mtu,
             pkey_index: port::pkey_index(device, &self.choice),
             qkey: connect::qkey(&self.setup.secret),
             access: domain::remote_access(&self.setup.layout()),
             fetches_started: here.fetches_started.min(there.fetches_answered),
             fetches_answered: here.fetches_answered.min(there.fetches_started),
+            ..Path::default()
         })
     }
 
     fn describe(&self, mtu: u32) -> (Port, PathBuf) {
-        let (port, folder) = port::describe(&self.setup, &self.domain.device, &self.choice);
+        let (port, folder) =
+            port::describe(self.setup.known_port.as_ref(), &self.domain.device, &self.choice);
         let can_inline = self.setup.layout().outgoing.is_some_and(|flow| !flow.op.fetches());
         let (inline_limit, inline) =
             (Some(self.inline_limit), can_inline.then_some(self.plan.inline > 0));

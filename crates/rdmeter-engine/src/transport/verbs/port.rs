@@ -28,23 +28,28 @@ pub fn offer(setup: &Setup, other: Option<Gid>) -> Result<(Vec<Device>, Vec<Port
 }
 
 pub fn open(setup: &Setup, other: Option<Gid>) -> Result<(Device, Choice)> {
-    let (mut devices, ports, wanted) = offer(setup, other)?;
-    let choice = choose(&ports, &Interface::all(), &wanted)?;
+    let (devices, ports, wanted) = offer(setup, other)?;
+    pick(devices, &ports, &wanted)
+}
+
+/// The best of these ports, and its device.
+pub fn pick(
+    mut devices: Vec<Device>,
+    ports: &[PortInfo],
+    wanted: &Wanted,
+) -> Result<(Device, Choice)> {
+    let choice = choose(ports, &Interface::all(), wanted)?;
     devices.retain(|device| device.name == choice.port.device);
     Ok((devices.pop().ok_or_else(|| failed!("{} has gone", choice.port.device))?, choice))
 }
 
 /// All that does not depend on queue pairs, and the port's folder in sysfs.
-pub fn describe(setup: &Setup, device: &Device, choice: &Choice) -> (Port, PathBuf) {
+pub fn describe(known: Option<&Port>, device: &Device, choice: &Choice) -> (Port, PathBuf) {
     let Choice { port, gid, interface, because, .. } = choice;
     let described = Port {
         device: device.name.clone(),
         port: port.number,
-        chosen_because: setup
-            .known_port
-            .as_ref()
-            .map_or(because, |known| &known.chosen_because)
-            .clone(),
+        chosen_because: known.map_or(because, |known| &known.chosen_because).clone(),
         driver: device.driver(),
         firmware: device.firmware.clone(),
         software: port.software,
@@ -93,6 +98,10 @@ impl IpPort {
     pub fn choose(setup: &Setup, other: Option<Gid>) -> Result<Self> {
         let (device, choice) = open(setup, other)?;
         let address = ip_address(&choice, "--transport verbs")?;
-        Ok(Self { gid: choice.gid, address, described: describe(setup, &device, &choice) })
+        Ok(Self {
+            gid: choice.gid,
+            address,
+            described: describe(setup.known_port.as_ref(), &device, &choice),
+        })
     }
 }

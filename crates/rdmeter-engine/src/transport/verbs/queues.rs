@@ -31,7 +31,7 @@ type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ib
 
 struct Pair {
     connection: Connection,
-    _address: Option<Handle<ibv_ah>>,
+    address: Option<Handle<ibv_ah>>,
     chain: Option<Chain>,
     /// With `--mr each`, a region for each slot of the send queue. One is free once its slot is.
     regions: Vec<Option<Handle<ibv_mr>>>,
@@ -50,8 +50,13 @@ pub struct VerbsQueues {
     rotating: Option<Endpoints>,
     shared: Option<SharedReceives>,
     post_send: PostSend,
-    /// Whether a receive has a buffer. One that a write consumes needs none.
-    receives_payload: bool,
+    /// The length of a receive's buffer. One that a write consumes needs none.
+    /// It takes any size that the queues may be reshaped for.
+    receive_len: Option<u32>,
+    /// The other end's inbox, queue by queue.
+    targets: Vec<Memory>,
+    /// The largest payload that goes inline.
+    inline: u32,
 }
 
 impl VerbsQueues {
@@ -61,7 +66,7 @@ impl VerbsQueues {
         connections: Vec<Connection>,
         layout: &Layout,
         plan: &QueuePlan,
-        theirs: Memory,
+        targets: Vec<Memory>,
     ) -> Result<Self> {
         // SAFETY: the queue has a channel of its own, and is dropped after the source.
         let mut source = unsafe { RawCq::new(resources.cq.non_null()) }?;
@@ -75,21 +80,12 @@ impl VerbsQueues {
                 unsupported!("{}: {cause}; {remedy}", domain.device.name)
             })?;
         }
-        // SAFETY: the queue pairs are alive.
-        let numbers = connections.iter().map(|connection| unsafe { (*connection.qp.ptr()).qp_num });
+        let numbers = connections.iter().map(|connection| connection.qp.number());
         let shared = plan.shared.then(|| SharedReceives::new(numbers, plan.receives as usize));
         // SAFETY: the context is open.
         let post_send = unsafe { (*domain.device.context()).ops.post_send };
-        let ends = layout.outgoing.map(|flow| Endpoints {
-            flow,
-            outbox: resources.buffers.outbox.clone(),
-            lkey: resources.outbox_key(),
-            inbox: RemoteInbox::new(layout, theirs.address),
-            rkey: theirs.rkey,
-            inline: plan.inline > 0,
-        });
-        let pair = |(queue, connection): (usize, Connection)| {
-            let destination = connection.destination.filter(|_| ends.is_some());
+        let pair = |connection: Connection| {
+            let destination = connection.destination.filter(|_| layout.outgoing.is_some());
             let address = destination.map(|mut destination| {
                 // SAFETY: the domain outlives it, and `ibv_destroy_ah` is the way to be rid of it.
                 unsafe {
@@ -100,41 +96,62 @@ impl VerbsQueues {
                 }
                 .map_err(|cause| failed!("ibv_create_ah failed: {cause}; {UNREACHABLE}"))
             });
-            let address = address.transpose()?;
-            let datagram = address.as_ref().zip(destination).map(|(address, to)| ud_t {
-                ah: address.ptr(),
-                remote_qpn: to.number,
-                remote_qkey: to.qkey,
-            });
-            let chain = ends.as_ref().map(|ends| Chain::new(ends, queue, datagram));
             let slots =
                 layout.outgoing.filter(|_| layout.registers_each).map_or(0, |flow| flow.depth);
-            let regions = (0..slots).map(|_| None).collect();
             Ok(Pair {
                 connection,
-                _address: address,
-                chain,
-                regions,
+                address: address.transpose()?,
+                chain: None,
+                regions: (0..slots).map(|_| None).collect(),
                 sends_posted: 0,
                 receives_posted: 0,
             })
         };
+        let received = layout.incoming.filter(|flow| flow.op == Op::Send);
         let mut queues = Self {
-            pairs: connections.into_iter().enumerate().map(pair).collect::<Result<_>>()?,
+            pairs: connections.into_iter().map(pair).collect::<Result<_>>()?,
             source,
             resources,
             domain,
-            rotating: ends.filter(|_| layout.requests_differ()),
+            rotating: None,
             shared,
             post_send: post_send.ok_or_else(|| failed!("the provider cannot post sends"))?,
-            receives_payload: layout.incoming.is_some_and(|flow| flow.op == Op::Send),
+            receive_len: received.map(|flow| flow.size.max(layout.room)),
+            targets,
+            inline: plan.inline,
         };
+        queues.reshape(layout);
         for queue in 0..layout.queues {
             for _ in 0..layout.incoming.map_or(0, |flow| flow.receives) {
                 queues.recycle(queue)?;
             }
         }
         Ok(queues)
+    }
+
+    /// Makes its requests those of `layout`, which differs from the first one at most in its
+    /// payloads. None may be in flight.
+    pub(crate) fn reshape(&mut self, layout: &Layout) {
+        self.resources.buffers = self.resources.buffers.reshaped(layout);
+        let Some(flow) = layout.outgoing else { return };
+        let ends = Endpoints {
+            flow,
+            outbox: self.resources.buffers.outbox.clone(),
+            lkey: self.resources.outbox_key(),
+            inbox: RemoteInbox::new(layout),
+            targets: self.targets.clone(),
+            inline: flow.size <= self.inline,
+        };
+        for (queue, pair) in self.pairs.iter_mut().enumerate() {
+            let datagram =
+                pair.address.as_ref().zip(pair.connection.destination).map(|(address, to)| ud_t {
+                    ah: address.ptr(),
+                    remote_qpn: to.number,
+                    remote_qkey: to.qkey,
+                });
+            pair.chain = Some(Chain::new(&ends, queue, datagram));
+        }
+        self.rotating = layout.requests_differ().then_some(ends);
     }
 
     /// Readies a chain, and returns the call that posts it.
@@ -238,11 +255,11 @@ impl Queues for VerbsQueues {
         let header = if pair.connection.destination.is_some() { GRH_LEN } else { 0 };
         let mut entry = ibv_sge {
             addr: slot.start() as u64 - u64::from(header),
-            length: slot.size() as u32 + header,
+            length: self.receive_len.unwrap_or(0) + header,
             lkey: self.resources.inbox_key(),
         };
         let tag = Tag::arrival(self.shared.as_ref().map_or(queue, |shared| shared.oldest().0));
-        let (wr_id, num_sge) = (tag.wr_id(), self.receives_payload.into());
+        let (wr_id, num_sge) = (tag.wr_id(), self.receive_len.is_some().into());
         let mut request = ibv_recv_wr { wr_id, sg_list: &mut entry, num_sge, ..Zeroed::zeroed() };
         let refused = &mut ptr::null_mut();
         // SAFETY: the queue is alive, and the slot is registered with its headroom.

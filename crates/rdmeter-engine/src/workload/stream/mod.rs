@@ -1,5 +1,7 @@
 //! A stream: keep every queue full, and take in what the other end sends.
 
+pub mod laps;
+
 use std::io;
 use std::time::Duration;
 
@@ -23,7 +25,7 @@ pub fn run(
     let (schedule, clock) = (part.schedule, part.clock);
     let sends = part.layout.outgoing.is_some();
     // Rates that are added up must each be measured under the whole load.
-    let has_company = part.job.has_streams_side_by_side();
+    let has_company = part.job.has_streams_side_by_side() && part.manners.is_none();
     let mut stream = Stream::new(part, queues)?;
     let mut measured = None;
     if sends {

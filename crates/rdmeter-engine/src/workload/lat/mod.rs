@@ -1,5 +1,7 @@
 //! The stopwatch: one operation at a time.
 
+pub mod rally;
+
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -90,6 +92,8 @@ struct Stopwatch<'a, Q> {
     sent: u64,
     answered: u64,
     fetches_verified: u64,
+    /// The number of the message after which the send queue must empty, if any.
+    last: u64,
 }
 
 impl<'a, Q: Queues> Stopwatch<'a, Q> {
@@ -104,6 +108,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
             sent: 0,
             answered: 0,
             fetches_verified: 0,
+            last: u64::MAX,
             part,
             queues,
             measure,
@@ -121,25 +126,31 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
         Ok(())
     }
 
-    /// Times one operation, and returns when it ended.
+    /// Posts the next operation, and returns when that was.
     #[inline(always)]
-    fn once(&mut self) -> io::Result<u64> {
-        let (layout, clock, message) = (&self.part.layout, self.part.clock, self.sent);
-        let (stamp, answered) = (self.stamp_of(message), layout.incoming.is_some());
+    fn post(&mut self) -> io::Result<u64> {
+        let (layout, message) = (&self.part.layout, self.sent);
         if layout.verify {
             payload::before_sending(&self.flow, self.queues.outbox(0, message), message);
         } else if layout.stamped {
-            self.queues.outbox(0, message).set_stamp(stamp);
+            self.queues.outbox(0, message).set_stamp(self.stamp_of(message));
         }
         let signals = loop {
-            match self.window.admit(1, false) {
+            match self.window.admit(1, message == self.last) {
                 Some(signals) => break signals,
                 None => drop(self.pump(FOREVER)?),
             }
         };
         self.sent += 1;
+        self.queues.post_timed(0, signals, self.part.clock)
+    }
 
-        let start = self.queues.post_timed(0, signals, clock)?;
+    /// Times one operation, and returns when it ended.
+    #[inline(always)]
+    fn once(&mut self) -> io::Result<u64> {
+        let (clock, message) = (self.part.clock, self.sent);
+        let (stamp, answered) = (self.stamp_of(message), self.part.layout.incoming.is_some());
+        let start = self.post()?;
         self.posted_at[usize::from(stamp)] = answered.then_some(start);
         let mut now = start;
         if self.measure == Measure::Completion {
@@ -179,6 +190,9 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
         let waited = self.part.waiter.wait(self.queues, &mut self.completions, timeout)?;
         let now = self.part.clock.now();
         let Waited::Ready(count) = waited else {
+            if self.part.manners.is_some() && self.part.controls.stopped() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
             return Ok((waited == Waited::Woken).then_some(now));
         };
         for index in 0..count {

@@ -1,0 +1,87 @@
+//! From what one end measured to a row of perftest's table, and to a run of the record.
+
+use rdmeter_record::perftest::{Length, Row, Trial};
+use rdmeter_record::{Counters, Ends, Figures, Histogram, Host, QpType, Run, Test};
+
+use super::stint::Lap;
+use crate::control::assemble::{cpu, errors_among, rate};
+use crate::host::cpu::Load;
+use crate::workload::Timed;
+
+/// The busy share of all its CPUs.
+pub fn machine_pct(host: &Host, load: Option<Load>) -> Option<f64> {
+    let Load { busy_ns, window_ns, .. } = load?;
+    Some((100.0 * busy_ns as f64 / window_ns.max(1) as f64 / f64::from(host.cpus?)).min(100.0))
+}
+
+/// This end's own row. The far end's is added to it where the two are traded.
+pub fn row(trial: &Trial, size: u32, (tally, load): &Lap, host: &Host) -> Row {
+    let is_counted = matches!(trial.length, Length::Iterations(_));
+    // A timed stream of sends both ways is the one whose ends trade no rows.
+    let incoming = tally.incoming.as_ref().filter(|_| !trial.posts() || !is_counted);
+    let windows: Vec<&Timed> = tally.outgoing.iter().chain(incoming).collect();
+    let per_s = rate(&windows).unwrap_or(0.0);
+    let in_flight = u64::from(trial.queueing.depth) * u64::from(trial.queueing.qps);
+    let series =
+        tally.outgoing.as_ref().and_then(|timed| timed.series.as_ref()).filter(|_| trial.peak);
+    Row {
+        size: size.into(),
+        iterations: match trial.length {
+            Length::Iterations(count) if trial.tool.test == Test::Lat => count,
+            Length::Iterations(_) if !trial.posts() => tally.received,
+            _ => windows.iter().map(|timed| timed.operations).sum(),
+        },
+        per_s: if trial.doubles() { 2.0 * per_s } else { per_s },
+        peak_per_s: series.map_or(0.0, |series| series.peak_per_s(in_flight).max(per_s)),
+        histogram: tally.histogram.clone(),
+        machine_pct: machine_pct(host, *load),
+    }
+}
+
+/// Messages that were to arrive and did not, where that is known.
+pub fn lost(trial: &Trial, (tally, _): &Lap) -> Option<u64> {
+    match trial.length {
+        _ if trial.queueing.qp == QpType::Rc || trial.tool.is_ping_pong() => Some(0),
+        Length::Iterations(count) if trial.is_target() && trial.tool.op.notifies_target() => {
+            Some((count * u64::from(trial.queueing.qps)).saturating_sub(tally.received))
+        }
+        _ => None,
+    }
+}
+
+/// `row` has both directions.
+pub fn run(trial: &Trial, row: &Row, lap: &Lap, counters: Option<Counters>) -> Run {
+    let (tally, load) = lap;
+    let own = tally.outgoing.as_ref().or(tally.incoming.as_ref());
+    let sent_per_s = rate(&Vec::from_iter(&tally.outgoing));
+    // Only a reliable queue pair's completion says that the data has arrived.
+    let has_arrived = trial.queueing.qp == QpType::Rc
+        || trial.tool.is_ping_pong()
+        || !trial.posts() && trial.measures();
+    let ops_per_s = Some(row.per_s).filter(|&per_s| per_s > 0.0 && has_arrived && !trial.doubles());
+    let bytes_per_s = ops_per_s
+        .map(|per_s| per_s * row.size as f64 * if trial.tool.is_ping_pong() { 2.0 } else { 1.0 });
+    let cpu = cpu(std::slice::from_ref(tally), *load, ops_per_s.or(sent_per_s), bytes_per_s)
+        .with_host_shares();
+    let figures = Figures {
+        latency_ns: tally.histogram.as_ref().and_then(Histogram::latency),
+        ops_per_s,
+        bytes_per_s,
+        sent_per_s: sent_per_s.filter(|_| !trial.bidirectional || ops_per_s.is_none()),
+        longest_gap_ns: own.and_then(|timed| timed.longest_gap_ns),
+        operations: Some(tally.histogram.as_ref().map_or(row.iterations, Histogram::count)),
+        lost: lost(trial, lap),
+        sleeps_per_op: cpu.sleeps_per_op,
+        cpu: Ends { local: cpu, ..Ends::default() },
+        error_counters: Ends { local: counters.as_ref().map(errors_among), peer: None },
+        counters: Ends { local: counters, peer: None },
+        ..Figures::default()
+    };
+    Run {
+        elapsed_ns: own.map_or(0, |timed| timed.elapsed_ns),
+        figures,
+        histogram: tally.histogram.clone(),
+        series: own.and_then(|timed| timed.series.clone()).filter(|_| !trial.bidirectional),
+        ..Run::default()
+    }
+}

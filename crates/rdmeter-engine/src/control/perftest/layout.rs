@@ -1,0 +1,66 @@
+//! The shape of the queues and buffers that perftest expects of its far end.
+
+use rdmeter_record::perftest::Trial;
+use rdmeter_record::{Job, Op, Pages, Test};
+
+use super::keys;
+use crate::transport::{CACHE_LINE, Flow, Layout, Role};
+
+/// More than any version's handshake sends at once.
+const HANDSHAKE_ROOM: u32 = 256;
+
+/// For one size of a trial. perftest keeps one buffer for all sizes up to the `largest`,
+/// and a stream of small messages goes round its first `page`, a cache line at a time.
+pub fn of_size(trial: &Trial, job: &Job, largest: u32, page: u32) -> Layout {
+    let (own, is_send) = (Layout::new(job, Role::Local), job.op == Op::Send);
+    let goes_round = trial.tool.test == Test::Bw && job.size <= page / 2;
+    let slots = if goes_round { page / job.size.next_multiple_of(CACHE_LINE as u32) } else { 1 };
+    let flow = own.outgoing.map(|flow| Flow {
+        depth: trial.queueing.depth,
+        signal_every: if job.op.fetches() && trial.tool.test == Test::Lat {
+            1
+        } else {
+            trial.queueing.signal_every
+        },
+        receives: if is_send { trial.queueing.receives } else { 0 },
+        source_slots: slots,
+        // Receives stay posted from one size to the next, so each takes the whole buffer.
+        target_slots: if is_send { 1 } else { slots },
+        ..flow
+    });
+    Layout {
+        outgoing: flow.filter(|_| trial.posts()),
+        incoming: flow.filter(|_| trial.is_target()),
+        stamped: false,
+        room: largest.max(page),
+        ..own
+    }
+}
+
+/// For the queue pair that carries the handshake through rdma_cm.
+pub fn of_handshake() -> Layout {
+    let flow = Some(Flow {
+        op: Op::Send,
+        size: keys::STRUCT as u32,
+        announced: true,
+        depth: 1,
+        signal_every: 1,
+        solicit_every: None,
+        batch: 1,
+        receives: 2,
+        source_slots: 1,
+        target_slots: 1,
+    });
+    Layout {
+        queues: 1,
+        outgoing: flow,
+        incoming: flow,
+        verify: false,
+        stamped: false,
+        lossy: false,
+        is_cold: false,
+        pages: Pages::Normal,
+        registers_each: false,
+        room: HANDSHAKE_ROOM,
+    }
+}

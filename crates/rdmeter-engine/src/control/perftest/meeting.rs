@@ -1,0 +1,132 @@
+//! From the first call to connected queue pairs, and the parting.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+
+use rdmeter_record::perftest::{Agreement, Keys, Row, Sizes, ThroughCm, Trial};
+use rdmeter_record::{Job, Op, Plan, Port, QpType, Test};
+
+use super::handshake::Handshake;
+use super::line::Line;
+use super::{News, layout};
+use crate::error::failed;
+use crate::transport::Layout;
+use crate::transport::verbs::{Endpoint, VerbsQueues};
+use crate::{Error, Result};
+
+pub struct Meeting<'a> {
+    trial: &'a Trial,
+    pub handshake: Handshake<'a>,
+    pub agreement: Agreement,
+    pub plan: Plan,
+    /// The port's, in sysfs.
+    pub folder: PathBuf,
+    pub far_name: String,
+    pub last_row: Row,
+    largest: u32,
+    page: u32,
+}
+
+impl<'a> Meeting<'a> {
+    pub fn hold(
+        trial: &'a Trial,
+        interrupted: &'a AtomicBool,
+        tell: &mut impl FnMut(News<'_>),
+    ) -> Result<(Self, VerbsQueues)> {
+        let (line, port, route) = Line::open(trial, || tell(News::Waiting))?;
+        let (tool, (own, folder)) = (trial.tool, port.describe());
+        if port.is_iwarp()
+            && (trial.contact.cm != ThroughCm::Everything
+                || tool.op == Op::Send && tool.test == Test::Bw)
+        {
+            return Err(failed!(
+                "on iWARP every tool needs -R, and ib_send_bw a scheme of credits that rdmeter lacks"
+            ));
+        }
+        let mut handshake = Handshake::new(line, trial, interrupted);
+        let (page, mtu) = handshake.greet(trial.way.mtu.unwrap_or(u32::MAX).min(own.mtu))?;
+        let plan = trial.plan(mtu).map_err(Error::Failed)?;
+        let job = Job::new(&plan.cells[plan.cells.len() - 1])?;
+        let layout = layout::of_size(trial, &job, job.size, page);
+
+        let mut endpoint =
+            Endpoint::new(port, layout, &trial.queueing, &trial.way, usual_inline(trial, &own))?;
+        if trial.contact.cm == ThroughCm::Everything {
+            handshake.trade_keys(&Keys::default())?;
+            if let Line::Cm(messages) = &mut handshake.line {
+                endpoint.take_calls(&mut messages.board)?;
+            }
+            handshake.trade_keys(&Keys::default())?;
+        } else {
+            endpoint.make_pairs()?;
+        }
+        let (local, inline) = (endpoint.keys(), endpoint.inline());
+        let mut trade = |keys: &[Keys]| {
+            keys.iter().map(|keys| handshake.trade_keys(keys)).collect::<Result<Vec<_>>>()
+        };
+        let (first, is_send) = (&local[..1], tool.op == Op::Send);
+        if tool.test == Test::Lat && !is_send {
+            trade(first)?;
+        }
+        let remote = trade(&local)?;
+        let (queues, port) = endpoint.finish(&remote, mtu)?;
+        // Once connected, it trades them all again, with a barrier before or after.
+        for keys in if is_send { [first, &local] } else { [&local, first] } {
+            trade(keys)?;
+        }
+
+        remarks(trial, &port, job.size).for_each(|remark| tell(News::Remark(remark)));
+        let this = Self {
+            trial,
+            handshake,
+            agreement: Agreement { port, inline, local, remote },
+            plan,
+            folder,
+            far_name: trial.contact.host.clone().unwrap_or_else(|| route.there.ip().to_string()),
+            last_row: Row::default(),
+            largest: job.size,
+            page,
+        };
+        Ok((this, queues))
+    }
+
+    pub fn layout(&self, job: &Job) -> Layout {
+        layout::of_size(self.trial, job, self.largest, self.page)
+    }
+
+    pub fn barrier(&mut self) -> Result<()> {
+        self.handshake.trade_keys(&self.agreement.local[0]).map(drop)
+    }
+
+    /// Every tool but one ends with a barrier.
+    pub fn part(&mut self) -> Result<()> {
+        if !(self.trial.tool.is_ping_pong() && self.trial.tool.op == Op::Write) {
+            self.barrier()?;
+        }
+        self.handshake.line.close();
+        Ok(())
+    }
+}
+
+/// What perftest sends inline unless it is told. On a device that it does not know, that is nothing.
+fn usual_inline(trial: &Trial, port: &Port) -> u32 {
+    match (trial.tool.op, trial.queueing.qp) {
+        _ if port.software || !trial.tool.is_ping_pong() => 0,
+        (Op::Write, _) => 220,
+        (_, QpType::Ud) => 188,
+        _ => 236,
+    }
+}
+
+/// Where the run is not as the flags ask, or the table not as it seems.
+fn remarks(trial: &Trial, port: &Port, size: u32) -> impl Iterator<Item = String> {
+    let (way, mtu) = (&trial.way, port.mtu);
+    [
+        way.mtu.filter(|&asked| asked != mtu).map(|asked| format!("The path has an MTU of {mtu}, not the {asked} of -m.")),
+        way.gid_index.filter(|&asked| port.cm && Some(asked) != port.gid_index).map(|asked| format!("With -R the address chooses the GID, so -x {asked} has no effect.")),
+        matches!(trial.sizes, Sizes::AtMost(usual) if usual != size).then(|| format!("A UD message is one packet, so the size is {size}.")),
+        trial.doubles().then(|| "Each row is twice this end's own rate, as in perftest. The far end's is not measured.".into()),
+    ]
+    .into_iter()
+    .flatten()
+}

@@ -1,0 +1,221 @@
+//! One size's loop, on a thread of its own, and the watch that is kept over it.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rdmeter_record::perftest::{Length, Trial};
+use rdmeter_record::{Op, QpType, units};
+
+use super::handshake::{GLANCE, Handshake, SAME_FLAGS};
+use super::line::{FarEnd, gone};
+use crate::error::{Context, failed};
+use crate::host::cpu::{Load, LoadMeter};
+use crate::host::port_watch::PortWatch;
+use crate::transport::Layout;
+use crate::transport::verbs::{VerbsQueues, first_cause};
+use crate::workload::{Controls, Manners, Part, Tally};
+use crate::{Error, Result};
+
+/// A far end that has what it needs may leave a moment before this end has.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+/// After this much silence, datagrams that are still missing are lost.
+const SILENCE: Duration = Duration::from_secs(2);
+/// perftest's clock starts before this end's, and it must not be left alone before its time is up.
+const OVERTIME: Duration = Duration::from_millis(100);
+
+/// What a loop measured, and the machine's load meanwhile.
+pub type Lap = (Tally, Option<Load>);
+
+pub struct Stint<'a, 'b> {
+    trial: &'a Trial,
+    handshake: &'a mut Handshake<'b>,
+    port: &'a PortWatch,
+    tallies: Receiver<io::Result<Tally>>,
+    controls: Arc<Controls>,
+    waker: cqwait::Waker,
+    thread: JoinHandle<VerbsQueues>,
+    load: LoadMeter,
+    /// The loop's progress, and when that last changed.
+    progress: (u64, Instant),
+    gone_since: Option<Instant>,
+}
+
+impl<'a, 'b> Stint<'a, 'b> {
+    pub fn start(
+        trial: &'a Trial,
+        part: Part,
+        layout: Layout,
+        mut queues: VerbsQueues,
+        handshake: &'a mut Handshake<'b>,
+        port: &'a PortWatch,
+    ) -> Result<Self> {
+        let (sender, tallies) = mpsc::channel();
+        // Of perftest's two ping-pongs, the server starts the one of writes.
+        let starts = trial.is_client != (trial.tool.op == Op::Write);
+        let count = if let Length::Iterations(count) = trial.length { Some(count) } else { None };
+        let mut part = part.facing_perftest(
+            layout,
+            Manners { starts, laps: count.is_none().then(|| sender.clone()) },
+        );
+        let (controls, waker) = part.controls()?;
+        if let Some(count) = count {
+            controls.expect(count * layout.queues as u64);
+        }
+        let load = LoadMeter::start();
+        let thread = std::thread::Builder::new().name("measure".into()).spawn(move || {
+            let tally = part.run(&mut queues, |_| ());
+            let _ = sender.send(tally.map_err(|error| first_cause(error, &mut queues)));
+            queues
+        });
+        let (thread, progress) = (thread.context("cannot start a thread")?, (0, Instant::now()));
+        Ok(Self {
+            trial,
+            handshake,
+            port,
+            tallies,
+            controls,
+            waker,
+            thread,
+            load,
+            progress,
+            gone_since: None,
+        })
+    }
+
+    /// Gives `measured` each lap that counts, and then returns the queues.
+    pub fn run(mut self, mut measured: impl FnMut(Lap)) -> Result<VerbsQueues> {
+        let outcome = self.take_laps(&mut measured);
+        self.stop();
+        // A loop that failed may be stuck in the driver, so it is not waited for.
+        outcome.map_err(|error| self.port.outage().map_or(error, Error::Failed))?;
+        self.thread.join().map_err(|_| panicked())
+    }
+
+    fn take_laps(&mut self, measured: &mut impl FnMut(Lap)) -> Result<()> {
+        let first = self.await_tally()?;
+        let (start, load) = (Instant::now(), self.take_load());
+        match self.trial.length {
+            Length::Iterations(_) => measured((first, load)),
+            Length::Endless(interval) => {
+                for lap in 1.. {
+                    let load = self.end_lap(start + interval * lap)?;
+                    measured((self.await_tally()?, load));
+                }
+            }
+            Length::Timed { window, margin } => {
+                self.end_lap(start + margin)?;
+                self.await_tally()?;
+                let load = self.end_lap(start + margin + window)?;
+                let end = start + 2 * margin + window + OVERTIME;
+                let tally = match self.next_tally(Some(end))? {
+                    Some(tally) => tally,
+                    None => {
+                        self.stop();
+                        self.await_tally()?
+                    }
+                };
+                self.check_coverage(&tally, window)?;
+                measured((tally, load));
+                // Only for the far end's sake, so its going is no failure now.
+                let _ = self.next_tally(Some(end));
+            }
+        }
+        Ok(())
+    }
+
+    /// A lap ends with its last completion, which would hide a stall after that.
+    fn check_coverage(&self, tally: &Tally, window: Duration) -> Result<()> {
+        let covered = [&tally.outgoing, &tally.incoming]
+            .into_iter()
+            .flatten()
+            .map(|timed| timed.elapsed_ns)
+            .min();
+        match Duration::from_nanos(covered.unwrap_or(0)) {
+            covered if covered >= window / 2 => Ok(()),
+            covered => Err(failed!(
+                "operations completed in only {} of the {} that were to be timed: give both ends the same -D, or a longer one",
+                units::time(covered.as_nanos() as f64),
+                units::typed_time(window)
+            )),
+        }
+    }
+
+    fn take_load(&mut self) -> Option<Load> {
+        std::mem::replace(&mut self.load, LoadMeter::start()).stop()
+    }
+
+    fn end_lap(&mut self, when: Instant) -> Result<Option<Load>> {
+        self.next_tally(Some(when))?;
+        self.controls.end_lap();
+        self.waker.wake();
+        Ok(self.take_load())
+    }
+
+    fn stop(&self) {
+        self.controls.stop();
+        self.waker.wake();
+    }
+
+    fn await_tally(&mut self) -> Result<Tally> {
+        self.next_tally(None).map(Option::unwrap_or_default)
+    }
+
+    /// `None` once it is `until`.
+    fn next_tally(&mut self, until: Option<Instant>) -> Result<Option<Tally>> {
+        loop {
+            let left =
+                until.map_or(GLANCE, |until| until.saturating_duration_since(Instant::now()));
+            match self.tallies.recv_timeout(left.min(GLANCE)) {
+                Ok(tally) => return Ok(Some(tally?)),
+                Err(RecvTimeoutError::Timeout) if left < GLANCE => return Ok(None),
+                Err(RecvTimeoutError::Timeout) => self.check()?,
+                Err(RecvTimeoutError::Disconnected) => return Err(panicked()),
+            }
+        }
+    }
+
+    fn check(&mut self) -> Result<()> {
+        self.handshake.check_interruption()?;
+        let is_lossy = self.trial.queueing.qp != QpType::Rc;
+        if let Some(trouble) = if is_lossy { self.port.outage() } else { self.port.removal() } {
+            return Err(Error::Failed(trouble));
+        }
+        if self.progress.0 != self.controls.progress() {
+            self.progress = (self.controls.progress(), Instant::now());
+        }
+        let (far_end, stalled) =
+            (self.handshake.line.look(Duration::ZERO), self.progress.1.elapsed());
+        if far_end == FarEnd::Gone {
+            self.gone_since.get_or_insert_with(Instant::now);
+        }
+        if self.gone_since.is_some_and(|since| since.elapsed() >= LAST_WORDS) {
+            return Err(gone());
+        }
+        let counts_losses = is_lossy
+            && !self.trial.tool.is_ping_pong()
+            && matches!(self.trial.length, Length::Iterations(_));
+        if counts_losses && (far_end == FarEnd::Spoke || self.progress.0 > 0 && stalled >= SILENCE)
+        {
+            self.stop();
+        }
+        if stalled < self.trial.contact.timeout {
+            return Ok(());
+        }
+        let cause = match self.port.clue() {
+            Some(clue) => format!("{clue}; "),
+            None if is_lossy => "a lost message is never sent again on UC and UD; ".into(),
+            None => String::new(),
+        };
+        Err(failed!(
+            "nothing completed for {}: {cause}{SAME_FLAGS}",
+            units::typed_time(self.trial.contact.timeout)
+        ))
+    }
+}
+
+fn panicked() -> Error {
+    failed!("the measuring thread panicked")
+}

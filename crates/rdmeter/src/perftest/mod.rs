@@ -1,0 +1,135 @@
+//! `perftest`: perftest's flags, output and protocol, over rdmeter's loops.
+
+mod flags;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
+
+use clap::error::{ContextKind, ErrorKind};
+use rdmeter_engine::control::perftest::News;
+use rdmeter_record::perftest::{Agreement, Length, TOOLS, VERSION};
+use rdmeter_report::perftest::{Table, WAITING};
+
+use crate::save::Destination;
+use crate::{Failure, Outcome, console};
+pub use flags::Flags;
+
+pub const HELP: &str = "\
+Give both ends the same flags. A ping-pong's time is halved, and MB is 2^20 bytes, as in perftest.
+Any other flag of perftest's is refused. Like perftest, the end that waits takes any caller.
+
+Examples:
+  node2$ ib_write_bw -a --report_gbits
+  node1$ rdmeter perftest ib_write_bw -a --report_gbits node2 --record sweep.json";
+
+/// The engine's advice names rdmeter's flags.
+const IN_PERFTESTS_WORDS: [(&str, &str); 9] = [
+    ("--size, --qps or --threads", "-s or -q"),
+    ("--qps or --threads", "-q"),
+    ("--device and --peer-device", "-d at each end"),
+    ("--signal-every", "-Q"),
+    ("--depth", "-t or -r"),
+    ("--size", "-s"),
+    ("--qps", "-q"),
+    ("--qp rc", "-c RC"),
+    ("--op", "tool"),
+];
+
+/// The command line, with `perftest TOOL` put in if the program was run by a tool's name.
+pub fn expand_link(mut words: Vec<OsString>) -> Vec<OsString> {
+    let name = words.first().and_then(|program| Path::new(program).file_name());
+    if let Some(tool) = TOOLS.into_iter().find(|&tool| name.is_some_and(|name| name == tool)) {
+        words.splice(..1, ["rdmeter", "perftest", tool].map(OsString::from));
+    }
+    words
+}
+
+/// For a flag that perftest may well have, of which "unexpected" would be the wrong thing to say.
+pub fn unsupported(words: &[OsString], error: &clap::Error) -> Option<Failure> {
+    let flag = error.get(ContextKind::InvalidArg)?.to_string();
+    let is_ours = words.get(1).is_some_and(|word| word == "perftest")
+        && error.kind() == ErrorKind::UnknownArgument;
+    let nearest = error
+        .get(ContextKind::SuggestedArg)
+        .map_or(String::new(), |nearest| format!(" The nearest is {nearest}."));
+    (is_ours && flag.starts_with('-')).then(|| {
+        Failure::Usage(format!("{flag} is not supported: leave it out, or use perftest itself. --help lists the flags that are.{nearest}"))
+    })
+}
+
+pub fn run(flags: &Flags) -> Outcome {
+    if flags.version {
+        console::print(&format!("Version: {VERSION}\n"))?;
+        console::remark(&format!(
+            "This is rdmeter {}, in perftest's place.",
+            env!("CARGO_PKG_VERSION")
+        ));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let trial = flags.trial().map_err(Failure::Usage)?;
+    let cpu = flags.cpu_util && !matches!(trial.length, Length::Iterations(_));
+    if flags.cpu_util && !cpu {
+        console::remark("rdmeter: --cpu_util adds its column only with -D, as in perftest.");
+    }
+    let table = Table { trial: &trial, only: flags.only(), cpu };
+    let record_file = flags.record.as_deref().map(Destination::check).transpose()?;
+    let json_file = flags.out_json.then(|| Destination::check(&flags.out_json_file)).transpose()?;
+    if record_file.as_ref().is_some_and(|file| json_file.is_some() && file.is(&flags.out_json_file))
+    {
+        return Err(Failure::Usage(
+            "--record and --out_json name the same file: choose another name".into(),
+        ));
+    }
+
+    let (interrupted, mut started) = (Arc::new(AtomicBool::new(false)), SystemTime::now());
+    let (mut agreed, mut written) = (Agreement::default(), Ok(()));
+    let tell = |news: News<'_>| {
+        let (text, json) = match news {
+            News::Remark(remark) => return console::remark(&format!("rdmeter: {remark}")),
+            News::Waiting => {
+                (if table.only.is_none() { WAITING.into() } else { String::new() }, None)
+            }
+            News::Agreed(agreement) => {
+                // From here on there is something to keep.
+                crate::signals::catch(&interrupted);
+                (agreed, started) = (agreement.clone(), SystemTime::now());
+                (table.heading(agreement), None)
+            }
+            News::Row(row) => {
+                (table.row(row), json_file.clone().map(|file| (file, table.json(&agreed, row))))
+            }
+        };
+        let printed = console::print(&text)
+            .map_err(|cause| Failure::Run(format!("cannot print the results: {cause}")));
+        if written.is_ok() {
+            written = json.map_or(Ok(()), |(file, json)| file.write(&json)).and(printed);
+        }
+    };
+    let failure = |text: String| {
+        Failure::Run(
+            IN_PERFTESTS_WORDS.iter().fold(text, |text, (ours, theirs)| text.replace(ours, theirs)),
+        )
+    };
+    let mut record = rdmeter_engine::control::perftest::run(&trial, &interrupted, tell)
+        .map_err(|error| failure(error.to_string()))?;
+    crate::running::stamp(&mut record, started);
+
+    let error = record.cells.iter().find_map(|cell| cell.error.clone());
+    let saved = record_file.map_or(Ok(()), |file| match error.is_none() && record.has_figures() {
+        true => file.write(&record.to_json()),
+        false => file.write_beside(&record.to_json(), record.has_figures()),
+    });
+    if let Some(error) = error {
+        saved
+            .err()
+            .into_iter()
+            .for_each(|failure| console::remark(&format!("rdmeter: {}", failure.message())));
+        return Err(failure(error));
+    }
+    console::print(&table.rule())?;
+    saved.and(written).map(|()| ExitCode::SUCCESS)
+}
