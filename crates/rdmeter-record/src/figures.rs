@@ -110,15 +110,6 @@ impl Cpu {
     }
 }
 
-/// Operations delivered in each interval of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Series {
-    /// The length of an interval. The last one is cut short by the end of the run.
-    pub interval_ns: u64,
-    /// The count for each.
-    pub operations: Vec<u64>,
-}
-
 /// What a run measured, or a cell over its runs. What was not measured is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Figures {

@@ -20,6 +20,7 @@ mod plan;
 mod record;
 mod resolve;
 mod rules;
+mod series;
 mod settings;
 mod slo;
 pub mod stats;
@@ -34,7 +35,7 @@ pub use checkup::{Checkup, Examined, Finding, Health};
 pub use compare::{Comparison, METRICS, Metric, Pair};
 pub use curve::{Curve, Step, Suspect};
 pub use environment::Environment;
-pub use figures::{Counters, Cpu, Ends, Figures, Series};
+pub use figures::{Counters, Cpu, Ends, Figures};
 pub use goal::Goal;
 pub use histogram::{Histogram, Latency};
 pub use job::{
@@ -46,6 +47,7 @@ pub use machine::{BlueFlame, Clock, Host, Port, Virtualisation};
 pub use placement::Placement;
 pub use plan::{Limit, Plan, PlanError, Schedule};
 pub use record::{Cell, Record, Run};
+pub use series::Series;
 pub use settings::{Lists, SETTINGS, Setting, Settings, Test};
 pub use slo::{Slo, SloRate};
 pub use values::{

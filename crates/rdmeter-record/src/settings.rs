@@ -146,7 +146,7 @@ settings! {
     /// Queue pair type: rc, uc or ud. Default: rc
     qp: QpType, "TYPE", [Lat, Bw, Rpc];
     /// What is timed: completion (post to local completion), pingpong (there and back, whole) or
-    /// delivery (post to seen by the peer; one machine only). Default: completion
+    /// delivery (post to seen by the peer; one machine only). Default: completion; pingpong on sockets
     measure: Measure, "WHAT", [Lat];
     /// Operation: write, write-imm, send, read, fetch-add or cmp-swap. Default: write; write-imm
     /// where the peer must notice it; send on sockets and ud, and always for rpc

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arrivals, Cell, Count, Goal, Settings};
+use crate::{Arrivals, Cell, Count, Goal, Settings, Warning};
 
 /// The search climbs by this factor until nothing keeps up, and then halves the gap above the best.
 const CLIMB: u32 = 4;
@@ -59,6 +59,18 @@ impl Slo {
         let best = rates.iter().rev().find_map(|at| Some((at.rate, *at.met.first()?)));
         let (highest_rate, cheapest) = best.unzip();
         Self { goal: goal.to_string(), highest_rate, cheapest, rates }
+    }
+
+    /// That cells kept up and could not be judged, if any did.
+    pub fn unjudged(goal: &Goal, cells: &[Cell]) -> Option<Warning> {
+        let lacking =
+            cells.iter().filter(|cell| kept_up(cell) && goal.show(&cell.figures).is_none());
+        let message = format!(
+            "At {}/s the figure of {goal} was not measured, which counts as a miss. A tail needs ten \
+             samples beyond it, so raise --time or --rounds.",
+            lacking.filter_map(rate_of).max()?
+        );
+        Some(Warning::new("slo-unjudged", message))
     }
 
     /// The next cells of a search: one for each of `variants` that may still keep up, with its index.

@@ -75,7 +75,7 @@ pub const CPU: &[Column] = columns! {
     "in\nirq", "the part of that in interrupts" => |cell| cell.figures.cpu.local.host_irq_pct.map(coarse_percent),
     "peer\nuser", "as local user, for the far end" => |cell| cell.figures.cpu.peer.user_pct.map(percent),
     "\nsystem", "" => |cell| cell.figures.cpu.peer.system_pct.map(percent),
-    "switches\nper op", "" => |cell| switches(cell, &cell.figures.cpu.peer),
+    "peer switch\nper op", "" => |cell| switches(cell, &cell.figures.cpu.peer),
     "peer's\nmachine", "as whole machine, if the far end is another" => |cell| cell.figures.cpu.peer.host_pct.map(coarse_percent),
     "in\nirq", "" => |cell| cell.figures.cpu.peer.host_irq_pct.map(coarse_percent),
 };
@@ -91,7 +91,7 @@ pub fn legend(test: Test) -> String {
         .chain(CPU)
         .filter(|column| !column.meaning.is_empty() && column.heading != "\nmean");
     format!(
-        "Columns, after the settings that vary (k, M and G are powers of 1000):\n{}",
+        "Columns, after the settings that vary (in these, k, M and G are powers of 1000):\n{}",
         explained.map(line).collect::<String>()
     )
 }

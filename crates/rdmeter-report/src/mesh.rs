@@ -73,7 +73,7 @@ pub fn describe(record: &Record, mesh: &Mesh, document: &mut Document) {
         if found.is_empty() {
             found.push(match mesh.pairs.iter().filter(|pair| pair.variant == variant && mesh.value(pair).is_some()).count() {
                 ..3 => format!("A pair has {typical}, and there are too few to tell an outlier."),
-                _ => format!("No host and no pair stands out: the typical pair has {typical}, and none is {}× worse.", units::significant(norm.factor)),
+                _ => format!("No host and no pair stands out: a healthy pair has {typical}, and none is {}× worse.", units::significant(norm.factor)),
             });
         }
         document.findings.extend(found.into_iter().map(|finding| format!("{label}{finding}")));
@@ -86,7 +86,7 @@ fn explain(
     typical: &str,
 ) -> String {
     let figure = value.map(|value| {
-        format!("{} where the typical pair has {typical}", amount_of(mesh.metric(*variant), value))
+        format!("{} where a healthy pair has {typical}", amount_of(mesh.metric(*variant), value))
     });
     let how = match (figure, error) {
         (Some(figure), None) => figure,

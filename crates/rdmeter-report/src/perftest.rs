@@ -190,6 +190,7 @@ impl Table<'_> {
             (row.size as f64 / self.trial.unit, self.trial.tool.test == Test::Bw);
         let (average, million_per_s) = (row.per_s * each, row.per_s / 1e6);
         let nanos_each = if self.trial.tool.is_ping_pong() { 2000.0 } else { 1000.0 };
+        let is_counted = matches!(self.trial.length, Length::Iterations(_));
         let histogram = row.histogram.clone().unwrap_or_default();
         let latency = histogram.latency().unwrap_or_default();
         let micros =
@@ -198,7 +199,10 @@ impl Table<'_> {
             Some(Only::Bandwidth) => vec![("bw_avg", format!("{average:.6}"))],
             Some(Only::MessageRate) => vec![("msgRate_avg", format!("{million_per_s:.6}"))],
             Some(Only::Latency) => {
-                vec![("avg_lat", format!("{:.6}", latency.mean.unwrap_or(0.0) / nanos_each))]
+                vec![(
+                    if is_counted { "avg_lat" } else { "t_avg" },
+                    format!("{:.6}", latency.mean.unwrap_or(0.0) / nanos_each),
+                )]
             }
             None if is_stream => {
                 let digits = if self.trial.unit == GIGABIT && average < 0.1 { 6 } else { 2 };
@@ -208,7 +212,7 @@ impl Table<'_> {
                     ("MsgRate", format!("{million_per_s:.6}")),
                 ]
             }
-            None if matches!(self.trial.length, Length::Iterations(_)) => vec![
+            None if is_counted => vec![
                 micros("t_min", latency.min),
                 micros("t_max", latency.max),
                 micros("t_typical", latency.p50),

@@ -45,9 +45,9 @@ pub fn hardest(record: &Record) -> Option<String> {
         .collect();
     let hardest = open.iter().max_by_key(|main| main.rounds_needed.unwrap_or(u32::MAX))?;
     let which = if open.len() == 1 {
-        "One is inconclusive.".into()
+        format!("For {}, the verdict is inconclusive.", name(hardest))
     } else {
-        format!("{} are inconclusive. The hardest:", open.len())
+        format!("{} main figures are inconclusive. The hardest:", open.len())
     };
     Some(format!("{which} {}", doubt(hardest)?))
 }

@@ -4,11 +4,17 @@ use std::io::{self, IsTerminal, Write};
 
 /// A result, on standard output.
 pub fn print(text: &str) -> io::Result<()> {
+    write(text).or_else(forgive_closed_pipe)
+}
+
+/// The same, for one who must know that the reader has gone.
+pub fn write(text: &str) -> io::Result<()> {
     let mut output = io::stdout().lock();
-    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
+    output.write_all(text.as_bytes()).and_then(|()| output.flush())
+}
+
+pub fn forgive_closed_pipe(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
 }
 
 /// A view for a terminal, in colour if it goes to one and that is wanted; see no-color.org.

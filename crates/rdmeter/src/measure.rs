@@ -115,6 +115,7 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
         console::status(&progress::bar(done, planned, started.elapsed().unwrap_or_default()))
     };
     let mut record = experiment.run(progress, more);
+    record.warnings.extend(slo.as_ref().and_then(|goal| Slo::unjudged(goal, &record.cells)));
     record.slo = slo.map(|goal| Slo::of(&goal, &record.cells));
     record.warnings.splice(..0, notes);
     options.running.conclude(record, started, files)

@@ -11,7 +11,7 @@ use rdmeter_engine::control::mesh::{
 };
 use rdmeter_engine::control::{Address, DEFAULT_PORT, Login, Peer, Token};
 use rdmeter_record::mesh::{Mesh, Pattern, read_hosts};
-use rdmeter_record::{Job, Limit, Lists, Plan, Record, Schedule, Test, Wait, Warning};
+use rdmeter_record::{Job, Limit, Lists, Plan, Record, SETTINGS, Schedule, Test, Wait, Warning};
 
 use crate::running::{Running, positive_time};
 use crate::settings::{MESH, SettingArgs};
@@ -34,7 +34,7 @@ pub fn own_help(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
         "rounds" => flag.help("How often a suspect runs again [default: 10]"),
         "time" => flag.help("The length of each run [default: as for lat or bw, and a third of that for a pair's first]"),
-        "wait" => flag.help("How to wait for a completion, as for lat. Default: poll, or event if ranks share a machine"),
+        "seed" => flag.help("Repeat the choice of --sample [default: random, and recorded]"),
         _ => flag,
     }
 }
@@ -113,10 +113,19 @@ impl Options {
     fn plan(&self, wait: Wait) -> Result<Plan, Failure> {
         let mut lists: Lists = self.settings.0.clone();
         lists.wait.extend(lists.wait.is_empty().then_some(wait));
-        self.running.plan(
-            self.test.unwrap_or(if self.pattern == Pattern::Incast { Test::Bw } else { Test::Lat }),
-            &lists,
-        )
+        let test =
+            self.test.unwrap_or(if self.pattern == Pattern::Incast { Test::Bw } else { Test::Lat });
+        match SETTINGS
+            .iter()
+            .find(|setting| setting.listed(&lists) > 0 && !setting.tests.contains(&test))
+        {
+            Some(setting) => Err(Failure::Usage(format!(
+                "{test} has no --{}: leave it out, or add --test {}",
+                setting.flag(),
+                setting.tests[0]
+            ))),
+            None => self.running.plan(test, &lists),
+        }
     }
 }
 

@@ -15,6 +15,15 @@ pub fn refusal(path: &Path, reason: &str) -> Failure {
     Failure::Usage(format!("cannot read {}: {reason}", path.display()))
 }
 
+/// Rust's own words for a missing file are "entity not found".
+pub fn plainly(cause: std::io::ErrorKind) -> String {
+    if cause == std::io::ErrorKind::NotFound {
+        "there is no such file or folder".into()
+    } else {
+        cause.to_string()
+    }
+}
+
 /// Refuses a file of more than `most` bytes, without reading all of it.
 pub fn text(path: &Path, most: u64) -> Result<String, Failure> {
     limited(path, |_| most)
@@ -22,7 +31,7 @@ pub fn text(path: &Path, most: u64) -> Result<String, Failure> {
 
 /// `most` is given the start of the file.
 fn limited(path: &Path, most: impl Fn(&[u8]) -> u64) -> Result<String, Failure> {
-    let unreadable = |cause: std::io::Error| refusal(path, &cause.kind().to_string());
+    let unreadable = |cause: std::io::Error| refusal(path, &plainly(cause.kind()));
     let file = File::open(if path == Path::new("-") { "/dev/stdin".as_ref() } else { path })
         .map_err(unreadable)?;
     let mut bytes = Vec::new();

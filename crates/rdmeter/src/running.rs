@@ -22,7 +22,7 @@ pub struct Running {
     #[arg(long, value_name = "N", conflicts_with = "time", value_parser = positive_count)]
     pub count: Option<u64>,
     /// What each run does first and leaves out: a time, a count, or 0 [default: a tenth of the run;
-    /// for rpc, at least 300ms]
+    /// for rpc, at least 300ms or the run's own time]
     #[arg(long, value_name = "TIME|N", value_parser = time_or_count)]
     warmup: Option<Limit>,
     /// Give up on a run that makes no progress for this long [default: 10s]

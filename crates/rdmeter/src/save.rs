@@ -118,8 +118,9 @@ impl Destination {
 
     fn failure(&self, cause: io::ErrorKind) -> Failure {
         Failure::Run(format!(
-            "cannot write {}: {cause}; name a file in a folder that can be written",
-            self.0.display()
+            "cannot write {}: {}; name a file in a folder that can be written",
+            self.0.display(),
+            crate::read::plainly(cause)
         ))
     }
 }

@@ -36,12 +36,29 @@ impl<const TEST: u8> SettingArgs<TEST> {
     }
 }
 
-fn flag(setting: &'static Setting) -> Arg {
+/// What a setting's own help would get wrong for one command.
+fn own_help(test: u8, key: &str) -> Option<&'static str> {
+    const RPC: u8 = Test::Rpc as u8;
+    Some(match (test, key) {
+        (RPC, "op") => "Requests and responses are always sends",
+        (WATCH | MESH, "transport") => {
+            "What carries the messages: verbs (RDMA), tcp, udp or rsocket (sockets over RDMA). Default: verbs"
+        }
+        (WATCH, "op") => "The probe's operation, as for lat",
+        (WATCH, "size") => "The probe's payload, up to 4K. Default: 64",
+        (MESH, "wait") => {
+            "How to wait for a completion, as for lat. Default: poll, or event if ranks share a machine or are emulated"
+        }
+        _ => return None,
+    })
+}
+
+fn flag(setting: &'static Setting, test: u8) -> Arg {
     let check = |text: &str| setting.extend(&mut Lists::default(), text).map(|()| text.to_owned());
     let flag = Arg::new(setting.key)
         .long(setting.flag())
         .value_name(setting.value_name)
-        .help(setting.help)
+        .help(own_help(test, setting.key).unwrap_or(setting.help))
         .help_heading("Settings (each takes a list, such as --size 64,4K; lists multiply)")
         .action(ArgAction::Append)
         .value_parser(check);
@@ -55,7 +72,7 @@ fn flag(setting: &'static Setting) -> Arg {
 
 impl<const TEST: u8> Args for SettingArgs<TEST> {
     fn augment_args(command: Command) -> Command {
-        command.args(Self::settings().map(flag))
+        command.args(Self::settings().map(|setting| flag(setting, TEST)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {

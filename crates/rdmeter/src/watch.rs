@@ -39,7 +39,7 @@ pub struct Options {
     /// The far ends, as for lat. Each is a link, and lists of settings make more
     #[arg(required = true, value_name = "PEER")]
     peers: Vec<Peer>,
-    /// From one probe to the next, on each link
+    /// From one probe to the next, on each link. At least 10ms
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = positive_time)]
     interval: Duration,
     /// Slow is four times the link's normal, and at least this much more

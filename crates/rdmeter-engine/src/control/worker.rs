@@ -92,6 +92,7 @@ impl Supervisor {
             ));
         }
         placement::pin(side.cpu)?;
+        placement::rank_as_supervisor();
         side.numa_node.map_or(Ok(()), placement::bind_memory)?;
         match job.fabric {
             Fabric::Verbs(_) => self.run::<Verbs>(*assignment, job, clock),
@@ -170,6 +171,7 @@ impl Supervisor {
         let thread = std::thread::Builder::new().name("measure".into()).spawn(move || {
             let tell = |milestone| drop(events.send(Event::Milestone(index, milestone)));
             let run = std::panic::AssertUnwindSafe(|| {
+                placement::rank_below_supervisor();
                 let before = placement::migrations();
                 let tally =
                     part.run(&mut queues, tell).map_err(|error| first_cause(error, &mut queues))?;

@@ -55,3 +55,28 @@ pub fn migrations() -> Option<u64> {
         line.strip_prefix("se.nr_migrations")?.split(':').nth(1)?.trim().parse().ok()
     })
 }
+
+/// Under a real-time policy, a loop that polls would keep its supervisor off a CPU that they share.
+/// So a measuring thread goes one step below it.
+pub fn rank_below_supervisor() {
+    change_real_time_priority(|priority| (priority - 1).max(1));
+}
+
+/// Call before starting a measuring thread, since there is no step below the lowest.
+pub fn rank_as_supervisor() {
+    change_real_time_priority(|priority| priority.max(2));
+}
+
+/// This thread's. It is 0 under any other policy, and then stays so.
+fn change_real_time_priority(change: fn(i32) -> i32) {
+    let mut own = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the calls only write and read the parameter.
+    unsafe {
+        if libc::sched_getparam(0, &mut own) == 0 && own.sched_priority > 0 {
+            libc::sched_setparam(
+                0,
+                &libc::sched_param { sched_priority: change(own.sched_priority) },
+            );
+        }
+    }
+}

@@ -19,13 +19,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use cqwait::verbs::WorkCompletion;
 use cqwait::{Policy, SendWindow, Waiter};
 use rdmeter_record::{Histogram, Job, Limit, Measure, Schedule, Series, Wait, Workload};
 use serde::{Deserialize, Serialize};
 
 use crate::host::Clock;
 use crate::host::cpu::Usage;
-use crate::transport::{Flow, Layout, Queues, Role};
+use crate::transport::{Flow, Layout, Queues, Role, Tag};
 
 /// A loop's waits have no deadline of their own.
 const FOREVER: Duration = Duration::MAX;
@@ -144,6 +145,9 @@ pub struct Tally {
     pub sent: u64,
     /// All the messages that it received.
     pub received: u64,
+    /// The length of one of them, with a datagram's header. perftest's may differ from this end's.
+    #[serde(skip)]
+    pub(crate) arrived_len: Option<u32>,
     /// Operations whose answer never came, if it waited for answers.
     pub unanswered: Option<u64>,
     /// Payloads that it checked.
@@ -163,16 +167,41 @@ pub struct Tally {
 /// The time from one probe to the next, and where each one's nanoseconds go, if it was answered.
 pub type Pace = (Duration, std::sync::mpsc::SyncSender<Option<u64>>);
 
-/// Where a loop that runs in laps reports each. The first is empty, and ends with the first completion.
-pub(crate) type Laps = std::sync::mpsc::Sender<io::Result<Tally>>;
-
 /// How to behave toward perftest, which counts every message and follows no schedule of ours.
 #[derive(Clone)]
 pub(crate) struct Manners {
     /// In a ping-pong, whether this end posts first.
     pub starts: bool,
-    /// With this it runs until it is stopped, and the schedule does not count.
-    pub laps: Option<Laps>,
+    /// Whether it runs until it is stopped, in place of following its schedule.
+    pub in_laps: bool,
+    /// It sends an empty tally once it is ready. In laps, it sends one for each, and the first of
+    /// those ends with the first completion.
+    pub tallies: std::sync::mpsc::Sender<io::Result<Tally>>,
+}
+
+impl Manners {
+    fn report(&self, tally: Tally) {
+        let _ = self.tallies.send(Ok(tally));
+    }
+
+    /// A thousand small messages are over in less time than it takes to wake a thread and set a loop up.
+    fn await_go(&self, controls: &Controls) -> io::Result<()> {
+        self.report(Tally::default());
+        while !controls.may_go() {
+            if controls.stopped() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+}
+
+/// The length of a message that arrived, if one of these completions tells it.
+fn arrived_len(completions: &[WorkCompletion]) -> Option<u32> {
+    let is_arrival =
+        |completion: &&WorkCompletion| Tag::of(completion).is_ok_and(|tag| tag.retires == 0);
+    completions.iter().filter(is_arrival).map(|completion| completion.byte_len).find(|&len| len > 0)
 }
 
 /// One thread's part in a run.
@@ -269,8 +298,8 @@ impl Part {
             Workload::Rpc(rpc) => return rpc::server::run(self, queues, rpc, tell),
             // A target that does not answer does the same in both tests.
             _ => {
-                return match self.manners.clone().and_then(|manners| manners.laps) {
-                    Some(laps) => stream::laps::run(self, queues, &laps),
+                return match self.manners.clone().filter(|manners| manners.in_laps) {
+                    Some(manners) => stream::laps::run(self, queues, &manners),
                     None => stream::run(self, queues, tell),
                 };
             }
@@ -289,7 +318,7 @@ impl Part {
         tell: impl FnMut(Milestone),
     ) -> io::Result<Tally> {
         if let Some(manners) = self.manners.clone() {
-            return lat::rally::run(self, queues, measure, manners);
+            return lat::rally::run(self, queues, measure, &manners);
         }
         match (self.role, self.pace.clone()) {
             (Role::Local, Some(pace)) => lat::probe(self, queues, measure, pace),

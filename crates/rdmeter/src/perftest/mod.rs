@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -72,14 +72,11 @@ pub fn run(flags: &Flags) -> Outcome {
     }
     let trial = flags.trial().map_err(Failure::Usage)?;
     let cpu = flags.cpu_util && !matches!(trial.length, Length::Iterations(_));
-    if flags.cpu_util && !cpu {
-        console::remark("rdmeter: --cpu_util adds its column only with -D, as in perftest.");
-    }
+    flags.idle(&trial).for_each(|remark| console::remark(&format!("rdmeter: {remark}")));
     let table = Table { trial: &trial, only: flags.only(), cpu };
     let record_file = flags.record.as_deref().map(Destination::check).transpose()?;
-    let json_file = flags.out_json.then(|| Destination::check(&flags.out_json_file)).transpose()?;
-    if record_file.as_ref().is_some_and(|file| json_file.is_some() && file.is(&flags.out_json_file))
-    {
+    let json_file = flags.json_file().map(Destination::check).transpose()?;
+    if record_file.as_ref().zip(flags.json_file()).is_some_and(|(file, json)| file.is(json)) {
         return Err(Failure::Usage(
             "--record and --out_json name the same file: choose another name".into(),
         ));
@@ -103,7 +100,12 @@ pub fn run(flags: &Flags) -> Outcome {
                 (table.row(row), json_file.clone().map(|file| (file, table.json(&agreed, row))))
             }
         };
-        let printed = console::print(&text)
+        let printed = console::write(&text);
+        if printed.is_err() && matches!(trial.length, Length::Endless(_)) {
+            interrupted.store(true, Ordering::Relaxed);
+        }
+        let printed = printed
+            .or_else(console::forgive_closed_pipe)
             .map_err(|cause| Failure::Run(format!("cannot print the results: {cause}")));
         if written.is_ok() {
             written = json.map_or(Ok(()), |(file, json)| file.write(&json)).and(printed);

@@ -16,7 +16,7 @@ fn pair_with(fault: &str, [server, client]: [&str; 2], line: &str) -> [Ran; 2] {
     let script = format!(
         "timeout 150 {server} {line} -F -d rxe0b >/tmp/printed 2>/tmp/remarked & server=$!
         until ss -ltn | grep -q :18515 || rdma resource show cm_id | grep -q LISTEN || ! kill -0 $server; do sleep 0.05; done
-        timeout 150 {client} {line} -F -d rxe0a $LAB_LINK0_B || code=$?
+        timeout -s KILL 150 {client} {line} -F -d rxe0a $LAB_LINK0_B || code=$?
         wait $server || its_code=$?
         printf '\\f%s\\f%s\\f' ${{its_code:-0}} \"$(cat /tmp/remarked)\"; cat /tmp/printed; exit ${{code:-0}}"
     );
@@ -158,4 +158,15 @@ fn lost_datagrams_are_counted() {
     let [server, _] = pair_with("forward:loss=20%", [OURS, STOCK], "ib_send_bw -c UD -s 64 -n 400");
     assert!((200.0..390.0).contains(&row(&server)[1]), "{server:?}");
     server.exits(0).says("of the messages to this end were lost");
+}
+
+#[test]
+fn a_loop_of_real_time_priority_leaves_its_cpu_to_its_supervisor() {
+    for priority in [1, 10] {
+        let client = format!("chrt -f {priority} taskset -c 1 {OURS}");
+        let [_, client] = pair([OURS, &client], "ib_read_lat -D 1");
+        assert!(row(&client)[1] > 0.0);
+    }
+    let native = "timeout -s KILL 100 chrt -f 10 rdmeter bw --op send --size 64 --cpu 0 --peer-cpu 1 --rounds 1 --json";
+    assert!(turn().run("6.1", native).measured().has_figures());
 }

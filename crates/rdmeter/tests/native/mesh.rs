@@ -72,6 +72,7 @@ fn hosts_are_started_over_ssh_and_one_that_cannot_be_is_named() {
 
     std::fs::write(&list, "node1\n$(reboot)\n").unwrap();
     run("").exits(2).says("line 2: '$(reboot)' is no host");
+    run("--test lat --depth 4").exits(2).says("lat has no --depth: leave it out, or add --test bw");
     rdmeter("mesh").env_remove("SLURM_PROCID").run().exits(2).says("srun or mpirun");
 }
 

@@ -82,7 +82,7 @@ fn every_tool_keeps_the_rules_of_mlx5_and_is_read_back_by_import() {
 fn perftest_is_addressed_by_lid_alone_unless_it_is_given_a_gid() {
     let device = StandIn::new("strict");
     for (flags, has_gid) in [("", false), ("-x 0", true)] {
-        let line = format!("ib_write_bw -s 64 -n 200 -q 2 {flags}");
+        let line = format!("ib_write_bw -s 64 -n 200 -q 2 --tclass 106 {flags}");
         for [server, client] in [
             [ours(&device, &line), device.perftest(&line)],
             [device.perftest(&line), ours(&device, &line)],
@@ -181,6 +181,7 @@ fn what_is_not_perftest_is_named() {
         (&b"SSH-2.0-OpenSSH_9.2\x1b[2J"[..], "not perftest, and said \"SSH-2.0-OpenSSH_\""),
         (b"5.60\0\0\0\0\0\0\0\0\0\0\0\0", "is perftest 5.60"),
         (b"6.06\0\0\0\0\0\0\0\0\0\0\0\0\xff\xff\xff\xff\0\0\0\x403\0", "page size or MTU"),
+        (b"6.28\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x10\0\0\0\0\x403\0", "perftest 26.01"),
         (b"", "said nothing for 1s"),
     ] {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -222,4 +223,52 @@ fn a_link_is_that_tool_and_no_flag_is_ignored() {
     ] {
         rdmeter(&format!("perftest {line}")).run().exits(2).says(words);
     }
+}
+
+#[test]
+fn a_server_reports_the_clients_size_and_a_ping_pong_refuses_two() {
+    let device = StandIn::new("strict");
+    let path = device.path("record");
+    for (tool, flags) in [
+        ("ib_send_bw", "-n 2000"),
+        ("ib_send_bw", "-D 1"),
+        ("ib_send_bw", "-c UD -n 2000"),
+        ("ib_write_bw", "-n 200"),
+    ] {
+        let server = format!("{tool} {flags} -s 1K --record {}", path.display());
+        let [server, _] = both_ours(&device, &server, &format!("{tool} {flags} -s 64"));
+        assert_eq!(
+            (row(&server)[0], open(&path).cells[0].settings.size.unwrap().get()),
+            (64.0, 64)
+        );
+        server.exits(0).says("The client's messages have 64 bytes");
+    }
+    let [_, client] =
+        both_ours(&device, "ib_send_lat -n 5 -s 8", "ib_send_lat -n 5 -s 8 -f 1 --out_json_file x");
+    client.exits(0).says("-f has an effect only").says("--out_json_file has no effect");
+    let [server, client] =
+        both_ours(&device, "ib_send_lat -s 64 --timeout 2s", "ib_send_lat -s 8 --timeout 2s");
+    assert!([server, client].into_iter().all(|ran| rows(&ran.exits(1)).is_empty()));
+}
+
+#[test]
+fn a_stall_at_the_end_of_a_timed_stream_is_in_its_rate() {
+    let (device, line) = (StandIn::new("strict"), "ib_send_bw -s 64 -D 6 -f 0");
+    let [server, client] =
+        start(ours(&device, line), ours(&device, &format!("{line} --timeout 8s")));
+    let server = Daemon(server);
+    eventually("the client measures", || measuring(std::process::id()).contains(&client.id()));
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    signal(server.0.id(), libc::SIGSTOP);
+    let ran = finish(client).exits(1).says("Nothing completed for");
+    let [_, iterations, _, _, million_per_s] = row(&ran)[..] else { panic!("{ran:?}") };
+    assert!(iterations / (1e6 * million_per_s) > 5.5, "{ran:?}");
+}
+
+#[test]
+fn an_endless_run_ends_with_its_reader() {
+    let (device, line) = (StandIn::new("strict"), "ib_write_bw --run_infinitely -D 1 -s 64");
+    let [server, mut client] = start(ours(&device, line), ours(&device, line));
+    drop(client.stdout.take());
+    assert_eq!([client, server].map(|end| finish(end).code), [0, 0]);
 }

@@ -173,6 +173,12 @@ fn slo_finds_the_highest_rate_that_a_server_can_take() {
     listed
         .says("meets latency_ns.p50<100ms is 10.0/s")
         .says("the cheapest that meets it is work 10ms");
+    assert!(!warns(&record, "slo-unjudged"));
+    rdmeter(&format!("{arguments} --rate 10 --slo latency_ns.p99<10s"))
+        .run()
+        .exits(0)
+        .says("At 10/s the figure of")
+        .says("raise --time");
 }
 
 #[test]

@@ -1,12 +1,15 @@
 //! From what one end measured to a row of perftest's table, and to a run of the record.
 
 use rdmeter_record::perftest::{Length, Row, Trial};
-use rdmeter_record::{Counters, Ends, Figures, Histogram, Host, QpType, Run, Test};
+use rdmeter_record::{Counters, Ends, Figures, Histogram, Host, QpType, Run, Test, units};
 
 use super::stint::Lap;
 use crate::control::assemble::{cpu, errors_among, rate};
 use crate::host::cpu::Load;
+use crate::transport::verbs::GRH_LEN;
 use crate::workload::Timed;
+
+const NOTABLE_GAP_NS: u64 = 500_000_000;
 
 /// The busy share of all its CPUs.
 pub fn machine_pct(host: &Host, load: Option<Load>) -> Option<f64> {
@@ -38,8 +41,33 @@ pub fn row(trial: &Trial, size: u32, (tally, load): &Lap, host: &Host) -> Row {
     }
 }
 
+/// The size of the far end's messages, where they tell it.
+pub fn far_size(trial: &Trial, (tally, _): &Lap) -> Option<u32> {
+    tally.arrived_len?.checked_sub(if trial.queueing.qp == QpType::Ud { GRH_LEN } else { 0 })
+}
+
+/// What a row does not show.
+pub fn remarks(row: &Row, run: &Run) -> impl Iterator<Item = String> {
+    let stall =
+        run.figures.longest_gap_ns.filter(|&gap| gap >= NOTABLE_GAP_NS.max(run.elapsed_ns / 10));
+    [
+        run.figures
+            .lost
+            .filter(|&lost| lost > 0)
+            .map(|lost| format!("{lost} of the messages to this end were lost.")),
+        stall.map(|gap| {
+            format!("Nothing completed for {}, which is part of this row.", units::time(gap as f64))
+        }),
+        (row.per_s == 0.0 && row.iterations > 0).then(|| {
+            "Too few messages arrived apart from each other to be timed: raise -n.".into()
+        }),
+    ]
+    .into_iter()
+    .flatten()
+}
+
 /// Messages that were to arrive and did not, where that is known.
-pub fn lost(trial: &Trial, (tally, _): &Lap) -> Option<u64> {
+fn lost(trial: &Trial, (tally, _): &Lap) -> Option<u64> {
     match trial.length {
         _ if trial.queueing.qp == QpType::Rc || trial.tool.is_ping_pong() => Some(0),
         Length::Iterations(count) if trial.is_target() && trial.tool.op.notifies_target() => {

@@ -17,6 +17,9 @@ pub const GLANCE: Duration = Duration::from_millis(200);
 pub const SAME_FLAGS: &str = "check that both ends run the same tool with the same flags";
 /// perftest refuses anything older too.
 const OLDEST: f32 = 5.70;
+/// Release 26.01 negotiates whatever the other end's version. Later ones do not.
+#[allow(clippy::approx_constant)] // It only looks like two pi.
+const INSISTENT: f32 = 6.28;
 
 pub struct Handshake<'a> {
     pub line: Line,
@@ -104,6 +107,13 @@ impl<'a> Handshake<'a> {
 
     /// This is perftest's barrier too. It keeps what it is told each time, so the keys must be right.
     pub fn trade_keys(&mut self, mine: &Keys) -> Result<Keys> {
+        self.trade_keys_in_any_form(mine).map_err(|error| match self.far_version {
+            INSISTENT => error.reword(|text| format!("{text}. If it is perftest 26.01, which talks to no other release, use another there")),
+            _ => error,
+        })
+    }
+
+    fn trade_keys_in_any_form(&mut self, mine: &Keys) -> Result<Keys> {
         if matches!(self.line, Line::Cm(_)) {
             let theirs = self.trade(keys::to_struct(mine, self.far_version))?;
             return Ok(keys::from_struct(&theirs, self.far_version, mine.gid.is_some()));

@@ -89,16 +89,7 @@ impl Line {
             waiting();
         }
         let call = board.first_call()?;
-        let (route, (device, number)) = (call.route(), call.port());
-        if is_named
-            && (way.device.as_ref().is_some_and(|named| *named != device)
-                || way.port.is_some_and(|named| named != number))
-        {
-            return Err(failed!(
-                "with -R the addresses choose the port, and they lead to port {number} of {device}: \
-                 call the address of the port that you want, or leave out -d and -i"
-            ));
-        }
+        let route = call.route();
         let port = if contact.cm == ThroughCm::Everything {
             OpenPort::of_call(&call)
         } else {

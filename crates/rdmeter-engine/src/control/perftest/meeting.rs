@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use rdmeter_record::perftest::{Agreement, Keys, Row, Sizes, ThroughCm, Trial};
+use rdmeter_record::perftest::{Agreement, Keys, Length, Sizes, ThroughCm, Trial};
 use rdmeter_record::{Job, Op, Plan, Port, QpType, Test};
 
 use super::handshake::Handshake;
@@ -14,6 +15,9 @@ use crate::transport::Layout;
 use crate::transport::verbs::{Endpoint, VerbsQueues};
 use crate::{Error, Result};
 
+/// Far fewer than any machine makes in perftest's search for its peak.
+const TRIES_PER_S: u64 = 50_000_000;
+
 pub struct Meeting<'a> {
     trial: &'a Trial,
     pub handshake: Handshake<'a>,
@@ -22,7 +26,6 @@ pub struct Meeting<'a> {
     /// The port's, in sysfs.
     pub folder: PathBuf,
     pub far_name: String,
-    pub last_row: Row,
     largest: u32,
     page: u32,
 }
@@ -75,15 +78,16 @@ impl<'a> Meeting<'a> {
             trade(keys)?;
         }
 
-        remarks(trial, &port, job.size).for_each(|remark| tell(News::Remark(remark)));
+        handshake.timeout = Some(trial.contact.timeout + peak_search(trial));
+        let agreement = Agreement { port, inline, local, remote };
+        remarks(trial, &agreement, job.size).for_each(|remark| tell(News::Remark(remark)));
         let this = Self {
             trial,
             handshake,
-            agreement: Agreement { port, inline, local, remote },
+            agreement,
             plan,
             folder,
             far_name: trial.contact.host.clone().unwrap_or_else(|| route.there.ip().to_string()),
-            last_row: Row::default(),
             largest: job.size,
             page,
         };
@@ -118,10 +122,29 @@ fn usual_inline(trial: &Trial, port: &Port) -> u32 {
     }
 }
 
+/// How long perftest may look for its peak before it speaks again. It tries every post with every completion.
+fn peak_search(trial: &Trial) -> Duration {
+    let posts = match trial.length {
+        Length::Iterations(count) if trial.peak && trial.tool.test == Test::Bw => {
+            count * u64::from(trial.queueing.qps)
+        }
+        _ => 0,
+    };
+    Duration::from_secs((posts * posts / u64::from(trial.queueing.signal_every)) / TRIES_PER_S)
+}
+
 /// Where the run is not as the flags ask, or the table not as it seems.
-fn remarks(trial: &Trial, port: &Port, size: u32) -> impl Iterator<Item = String> {
+fn remarks(
+    trial: &Trial,
+    Agreement { port, local, .. }: &Agreement,
+    size: u32,
+) -> impl Iterator<Item = String> {
     let (way, mtu) = (&trial.way, port.mtu);
+    let is_elsewhere = way.device.as_ref().is_some_and(|named| *named != port.device)
+        || way.port.is_some_and(|named| named != port.port);
     [
+        is_elsewhere.then(|| format!("With -R the addresses choose the port: this is port {} of {}, not that of -d and -i.", port.port, port.device)),
+        (way.traffic_class.is_some() && local[0].gid.is_none() && !port.cm).then(|| "On InfiniBand --tclass has no effect without -x at both ends.".into()),
         way.mtu.filter(|&asked| asked != mtu).map(|asked| format!("The path has an MTU of {mtu}, not the {asked} of -m.")),
         way.gid_index.filter(|&asked| port.cm && Some(asked) != port.gid_index).map(|asked| format!("With -R the address chooses the GID, so -x {asked} has no effect.")),
         matches!(trial.sizes, Sizes::AtMost(usual) if usual != size).then(|| format!("A UD message is one packet, so the size is {size}.")),

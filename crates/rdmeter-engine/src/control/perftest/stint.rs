@@ -6,13 +6,14 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rdmeter_record::perftest::{Length, Trial};
-use rdmeter_record::{Op, QpType, units};
+use rdmeter_record::perftest::{Keys, Length, Trial};
+use rdmeter_record::{Op, QpType, Test, units};
 
 use super::handshake::{GLANCE, Handshake, SAME_FLAGS};
 use super::line::{FarEnd, gone};
 use crate::error::{Context, failed};
 use crate::host::cpu::{Load, LoadMeter};
+use crate::host::placement;
 use crate::host::port_watch::PortWatch;
 use crate::transport::Layout;
 use crate::transport::verbs::{VerbsQueues, first_cause};
@@ -26,7 +27,7 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// perftest's clock starts before this end's, and it must not be left alone before its time is up.
 const OVERTIME: Duration = Duration::from_millis(100);
 
-/// What a loop measured, and the machine's load meanwhile.
+/// What a loop measured, and in a timed run the machine's load meanwhile.
 pub type Lap = (Tally, Option<Load>);
 
 pub struct Stint<'a, 'b> {
@@ -56,16 +57,16 @@ impl<'a, 'b> Stint<'a, 'b> {
         // Of perftest's two ping-pongs, the server starts the one of writes.
         let starts = trial.is_client != (trial.tool.op == Op::Write);
         let count = if let Length::Iterations(count) = trial.length { Some(count) } else { None };
-        let mut part = part.facing_perftest(
-            layout,
-            Manners { starts, laps: count.is_none().then(|| sender.clone()) },
-        );
+        let manners = Manners { starts, in_laps: count.is_none(), tallies: sender.clone() };
+        let mut part = part.facing_perftest(layout, manners);
         let (controls, waker) = part.controls()?;
         if let Some(count) = count {
             controls.expect(count * layout.queues as u64);
         }
         let load = LoadMeter::start();
+        placement::rank_as_supervisor();
         let thread = std::thread::Builder::new().name("measure".into()).spawn(move || {
+            placement::rank_below_supervisor();
             let tally = part.run(&mut queues, |_| ());
             let _ = sender.send(tally.map_err(|error| first_cause(error, &mut queues)));
             queues
@@ -85,20 +86,36 @@ impl<'a, 'b> Stint<'a, 'b> {
         })
     }
 
-    /// Gives `measured` each lap that counts, and then returns the queues.
-    pub fn run(mut self, mut measured: impl FnMut(Lap)) -> Result<VerbsQueues> {
-        let outcome = self.take_laps(&mut measured);
+    /// Lets the loop go, after a `barrier` with these keys if there is one. It gives `measured` each
+    /// lap that counts, and then returns the queues.
+    pub fn run(
+        mut self,
+        barrier: Option<Keys>,
+        mut measured: impl FnMut(Lap),
+    ) -> Result<VerbsQueues> {
+        let outcome = self.release(barrier).and_then(|()| self.take_laps(&mut measured));
         self.stop();
         // A loop that failed may be stuck in the driver, so it is not waited for.
         outcome.map_err(|error| self.port.outage().map_or(error, Error::Failed))?;
         self.thread.join().map_err(|_| panicked())
     }
 
+    fn release(&mut self, barrier: Option<Keys>) -> Result<()> {
+        self.await_tally()?;
+        if let Some(keys) = barrier {
+            self.handshake.trade_keys(&keys)?;
+        }
+        self.controls.go();
+        self.progress.1 = Instant::now();
+        Ok(())
+    }
+
     fn take_laps(&mut self, measured: &mut impl FnMut(Lap)) -> Result<()> {
         let first = self.await_tally()?;
-        let (start, load) = (Instant::now(), self.take_load());
+        let start = Instant::now();
+        self.take_load();
         match self.trial.length {
-            Length::Iterations(_) => measured((first, load)),
+            Length::Iterations(_) => measured((first, None)),
             Length::Endless(interval) => {
                 for lap in 1.. {
                     let load = self.end_lap(start + interval * lap)?;
@@ -126,17 +143,19 @@ impl<'a, 'b> Stint<'a, 'b> {
         Ok(())
     }
 
-    /// A lap ends with its last completion, which would hide a stall after that.
+    /// The stopwatch has no sample of an operation that never ends, so a stall would not show in its mean.
     fn check_coverage(&self, tally: &Tally, window: Duration) -> Result<()> {
-        let covered = [&tally.outgoing, &tally.incoming]
-            .into_iter()
-            .flatten()
-            .map(|timed| timed.elapsed_ns)
-            .min();
+        let windows = [&tally.outgoing, &tally.incoming].into_iter().flatten();
+        let covered =
+            windows.map(|timed| if timed.operations > 0 { timed.elapsed_ns } else { 0 }).min();
+        let least = match self.trial.tool.test {
+            Test::Lat => window - (window / 20).max(OVERTIME),
+            _ => Duration::from_nanos(1),
+        };
         match Duration::from_nanos(covered.unwrap_or(0)) {
-            covered if covered >= window / 2 => Ok(()),
+            covered if covered >= least => Ok(()),
             covered => Err(failed!(
-                "operations completed in only {} of the {} that were to be timed: give both ends the same -D, or a longer one",
+                "operations completed in only {} of the {} that were to be timed: check the link, and give both ends the same -D, or a longer one",
                 units::time(covered.as_nanos() as f64),
                 units::typed_time(window)
             )),

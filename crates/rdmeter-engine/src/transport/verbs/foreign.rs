@@ -292,9 +292,9 @@ impl Endpoint {
             needs_grh: self.tells_gid() || self.choice.port.needs_grh,
             ..PortAddress::of(&self.choice)
         };
-        if !self.tells_gid() && (here.needs_grh || self.way.traffic_class.is_some()) {
+        if !self.tells_gid() && here.needs_grh {
             return Err(failed!(
-                "this path needs a global route header, and so a GID: add -x 0 at both ends"
+                "this port needs a global route header, and so a GID: add -x 0 at both ends"
             ));
         }
         let gid = Gid {
@@ -308,12 +308,13 @@ impl Endpoint {
                 gid.value
             ));
         }
-        let Way { service_level, traffic_class, .. } = self.way;
+        // It travels in that header.
+        let traffic_class = self.way.traffic_class.filter(|_| self.tells_gid());
         Ok(Path {
             address: here.toward(
                 &PortAddress { gid, lid: keys.lid, ..here },
                 self.choice.port.number,
-                service_level,
+                self.way.service_level,
                 traffic_class,
             ),
             fetches_started: self.path.fetches_started.min(keys.fetches),

@@ -35,6 +35,7 @@ pub use device::missing_device;
 pub(crate) use foreign::{Endpoint, OpenPort, Switchboard};
 pub(crate) use interfaces::Interface;
 pub(super) use port::IpPort;
+pub(crate) use queues::GRH_LEN;
 pub use queues::VerbsQueues;
 pub(super) use status::explain_status;
 pub(crate) use status::first_cause;

@@ -8,38 +8,44 @@ use rdmeter_record::{Limit, Measure, Op};
 use super::Stopwatch;
 use crate::host::cpu::Usage;
 use crate::transport::Queues;
-use crate::workload::{FOREVER, Laps, Manners, Part, Tally, Timed};
+use crate::workload::{FOREVER, Manners, Part, Tally, Timed, arrived_len};
 
 pub fn run(
     mut part: Part,
     queues: &mut impl Queues,
     measure: Measure,
-    manners: Manners,
+    manners: &Manners,
 ) -> io::Result<Tally> {
     // perftest never sends again, so an end that gave up on an answer would be out of step for good.
     part.layout.lossy = false;
     let mut watch = Stopwatch::new(part, queues, measure)?;
+    manners.await_go(&watch.part.controls)?;
+    // Whatever an end does between two of its own samples is in one of the far end's. So each takes
+    // its CPU's account while the other is still warming up.
     if manners.starts {
-        watch.stroke()?;
+        watch.warm_up()?;
     }
     while !manners.starts && watch.inbox.received == 0 {
         watch.pump(FOREVER)?;
     }
-    let mut lap = watch.begin_lap();
-    let (None, Limit::Count(count)) = (&manners.laps, watch.part.schedule.timed) else {
-        return manners.laps.map_or(Ok(Tally::default()), |laps| watch.run_laps(lap, &laps));
+    let before = watch.part.usage();
+    if !manners.starts {
+        watch.warm_up()?;
+    }
+    let mut lap = watch.begin_lap(before);
+    let (false, Limit::Count(count)) = (manners.in_laps, watch.part.schedule.timed) else {
+        return watch.run_laps(lap, manners);
     };
 
-    // Each end posts one message more than it times.
     watch.last = count;
-    for _ in 0..count {
+    while watch.sent < count + u64::from(manners.starts) {
         (lap.end, lap.operations) = (watch.stroke()?, lap.operations + 1);
     }
-    let tally = watch.end_lap(&lap);
     if !manners.starts {
         watch.number_payload();
         watch.post()?;
     }
+    let tally = watch.end_lap(&lap);
     while !watch.window.is_idle() {
         watch.pump(FOREVER)?;
     }
@@ -52,6 +58,8 @@ struct Lap {
     /// When its last operation ended.
     end: u64,
     operations: u64,
+    /// Of the answer before it.
+    arrived_len: Option<u32>,
 }
 
 impl<Q: Queues> Stopwatch<'_, Q> {
@@ -69,10 +77,27 @@ impl<Q: Queues> Stopwatch<'_, Q> {
         self.once()
     }
 
-    fn begin_lap(&mut self) -> Lap {
-        self.samples.clear();
-        let (before, start) = (self.part.usage(), self.part.clock.now());
-        Lap { before, start, end: start, operations: 0 }
+    /// An operation that leaves no sample.
+    fn warm_up(&mut self) -> io::Result<()> {
+        let received = self.inbox.received;
+        self.number_payload();
+        self.post()?;
+        let is_ping_pong = self.measure == Measure::PingPong;
+        while if is_ping_pong { self.inbox.received == received } else { !self.window.is_idle() } {
+            self.pump(FOREVER)?;
+        }
+        Ok(())
+    }
+
+    fn begin_lap(&self, before: Usage) -> Lap {
+        let start = self.part.clock.now();
+        Lap {
+            before,
+            start,
+            end: start,
+            operations: 0,
+            arrived_len: arrived_len(&self.completions),
+        }
     }
 
     fn end_lap(&self, lap: &Lap) -> Tally {
@@ -81,18 +106,20 @@ impl<Q: Queues> Stopwatch<'_, Q> {
             outgoing: Some(Timed { operations: lap.operations, elapsed_ns, ..Timed::default() }),
             usage: Some(self.part.usage().since(lap.before)),
             histogram: Some(self.samples.finish()),
+            arrived_len: lap.arrived_len,
             ..Tally::default()
         }
     }
 
     /// The far end stops by its own clock, so the last answer may never come.
-    fn run_laps(mut self, mut lap: Lap, laps: &Laps) -> io::Result<Tally> {
+    fn run_laps(mut self, mut lap: Lap, manners: &Manners) -> io::Result<Tally> {
         let (mut reported, mut is_stopped) = (0, false);
         loop {
             is_stopped |= self.part.controls.stopped();
             if reported <= self.part.controls.laps() {
-                let _ = laps.send(Ok(self.end_lap(&lap)));
-                (reported, lap) = (reported + 1, self.begin_lap());
+                manners.report(self.end_lap(&lap));
+                self.samples.clear();
+                (reported, lap) = (reported + 1, self.begin_lap(self.part.usage()));
             }
             if is_stopped {
                 return Ok(Tally::default());

@@ -6,10 +6,14 @@ use std::io;
 use super::Stream;
 use crate::host::Clock;
 use crate::transport::Queues;
-use crate::workload::{FOREVER, Laps, Part, Tally, Timed};
+use crate::workload::{FOREVER, Manners, Part, Tally, Timed, arrived_len};
 
-pub fn run(part: Part, queues: &mut impl Queues, laps: &Laps) -> io::Result<Tally> {
+/// A silence of this many usual gaps is a stall.
+const STALL: u64 = 4;
+
+pub fn run(part: Part, queues: &mut impl Queues, manners: &Manners) -> io::Result<Tally> {
     let mut stream = Stream::new(part, queues)?;
+    manners.await_go(&stream.part.controls)?;
     for queue in 0..stream.lanes.len() {
         stream.lanes[queue].left = u64::MAX;
         stream.fill(queue)?;
@@ -21,14 +25,15 @@ pub fn run(part: Part, queues: &mut impl Queues, laps: &Laps) -> io::Result<Tall
         let is_stopped = stream.part.controls.stopped();
         let has_begun = stream.completed + stream.inbox.received > 0;
         if has_begun && reported <= stream.part.controls.laps() {
-            let now = stream.part.usage();
-            let _ = laps.send(Ok(Tally {
-                outgoing: outgoing.lap(&clock),
-                incoming: incoming.lap(&clock),
-                usage: Some(now.since(before)),
+            let (now, used) = (clock.now(), stream.part.usage());
+            manners.report(Tally {
+                outgoing: outgoing.lap(now, &clock),
+                incoming: incoming.lap(now, &clock),
+                usage: Some(used.since(before)),
+                arrived_len: arrived_len(&stream.completions),
                 ..Tally::default()
-            }));
-            (reported, before) = (reported + 1, now);
+            });
+            (reported, before) = (reported + 1, used);
         }
         if is_stopped {
             return Ok(Tally::default());
@@ -39,26 +44,65 @@ pub fn run(part: Part, queues: &mut impl Queues, laps: &Laps) -> io::Result<Tall
     }
 }
 
-/// A count, and the time at which it was reached. Laps run from one completion to another, so
-/// that none is counted whose time is not.
+/// Completions come in bursts. So a lap runs from one burst to another, unless it ends in a stall.
 #[derive(Clone, Copy, Default)]
 struct Odometer {
-    lap_start: Option<(u64, u64)>,
-    last: (u64, u64),
+    /// The count and the time at which the lap began.
+    start: Option<(u64, u64)>,
+    count: u64,
+    last: u64,
+    bursts: u64,
+    longest_gap: u64,
 }
 
 impl Odometer {
     #[inline]
     fn note(&mut self, count: u64, now: u64) {
-        if count > self.last.0 {
-            self.last = (count, now);
-            self.lap_start.get_or_insert(self.last);
+        if count > self.count {
+            let gap = if self.start.is_some() { now.saturating_sub(self.last) } else { 0 };
+            self.start.get_or_insert((count, now));
+            (self.count, self.last) = (count, now);
+            (self.bursts, self.longest_gap) = (self.bursts + 1, self.longest_gap.max(gap));
         }
     }
 
-    fn lap(&mut self, clock: &Clock) -> Option<Timed> {
-        let (count, start) = std::mem::replace(self.lap_start.as_mut()?, self.last);
-        let elapsed_ns = clock.nanos(self.last.1.saturating_sub(start));
-        Some(Timed { operations: self.last.0 - count, elapsed_ns, ..Timed::default() })
+    fn lap(&mut self, now: u64, clock: &Clock) -> Option<Timed> {
+        let (count, start) = self.start?;
+        let silence = now.saturating_sub(self.last);
+        let usual_gap = self.last.saturating_sub(start) / self.bursts.max(1);
+        let end = if silence > STALL * usual_gap { now } else { self.last };
+        let timed = Timed {
+            operations: self.count - count,
+            elapsed_ns: clock.nanos(end.saturating_sub(start)),
+            longest_gap_ns: Some(clock.nanos(self.longest_gap.max(silence))),
+            ..Timed::default()
+        };
+        *self = Self {
+            start: Some((self.count, end)),
+            count: self.count,
+            last: end,
+            ..Self::default()
+        };
+        Some(timed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lap_is_exact_between_bursts_and_bears_its_own_stall() {
+        let (clock, mut odometer) = (Clock::calibrated(), Odometer::default());
+        let at = |ms: u64| clock.ticks(ms * 1_000_000);
+        let mut rate = |bursts: std::ops::Range<u64>, end_ms| {
+            bursts.for_each(|burst| odometer.note(odometer.count + 100, at(100 * burst)));
+            let timed = odometer.lap(at(end_ms), &clock).unwrap();
+            (timed.operations as f64 * 1e9 / timed.elapsed_ns as f64).round()
+        };
+        assert_eq!(rate(0..11, 1090), 1000.0);
+        assert_eq!(rate(11..16, 2000), 500.0);
+        assert_eq!(rate(0..0, 3000), 0.0);
+        assert_eq!(rate(31..41, 4050), 1000.0);
     }
 }

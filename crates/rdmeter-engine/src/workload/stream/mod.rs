@@ -11,7 +11,7 @@ use rdmeter_record::Limit;
 
 use super::inbound::{Follower, Inbox};
 use super::series::Recorder;
-use super::{Bound, Controls, FOREVER, Milestone, Part, Tally, payload, share_of};
+use super::{Bound, Controls, FOREVER, Milestone, Part, Tally, arrived_len, payload, share_of};
 use crate::transport::{Flow, Queues, Tag};
 
 /// Completions taken in one poll.
@@ -27,6 +27,9 @@ pub fn run(
     // Rates that are added up must each be measured under the whole load.
     let has_company = part.job.has_streams_side_by_side() && part.manners.is_none();
     let mut stream = Stream::new(part, queues)?;
+    if let Some(manners) = &stream.part.manners {
+        manners.await_go(&stream.part.controls)?;
+    }
     let mut measured = None;
     if sends {
         stream.send(schedule.warmup, None)?;
@@ -49,9 +52,10 @@ pub fn run(
         }
     }
 
-    let Stream { part, follower, inbox, completed, fetches_verified, .. } = stream;
+    let Stream { part, follower, inbox, completed, fetches_verified, completions, .. } = stream;
     let mut tally = follower.finish(&part, &inbox);
     (tally.sent, tally.verified) = (completed, tally.verified + fetches_verified);
+    tally.arrived_len = arrived_len(&completions);
     if let Some((usage, outgoing)) = measured {
         (tally.usage, tally.outgoing) = (Some(usage), outgoing);
     }
