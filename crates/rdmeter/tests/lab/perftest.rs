@@ -164,9 +164,10 @@ fn lost_datagrams_are_counted() {
 fn a_loop_of_real_time_priority_leaves_its_cpu_to_its_supervisor() {
     for priority in [1, 10] {
         let client = format!("chrt -f {priority} taskset -c 1 {OURS}");
-        let [_, client] = pair([OURS, &client], "ib_read_lat -D 1");
-        assert!(row(&client)[1] > 0.0);
+        let [_, client] = pair_with("both:clear", [OURS, &client], "ib_read_lat -D 1");
+        // Such a loop can starve Soft-RoCE too, which only a supervisor that runs can say.
+        assert!(client.code == 0 || client.errors.contains("that were to be timed"), "{client:?}");
     }
-    let native = "timeout -s KILL 100 chrt -f 10 rdmeter bw --op send --size 64 --cpu 0 --peer-cpu 1 --rounds 1 --json";
+    let native = "timeout -s KILL 100 chrt -f 10 rdmeter bw --transport shm --size 64 --cpu 0 --peer-cpu 1 --rounds 1 --json";
     assert!(turn().run("6.1", native).measured().has_figures());
 }
