@@ -67,7 +67,7 @@ pub fn read_hosts(text: &str) -> Result<Vec<(usize, String)>, String> {
 
 fn expand(pattern: &str, most: usize) -> Option<Vec<String>> {
     let (mut names, mut rest) =
-        (vec![String::new()], Some(pattern).filter(|pattern| pattern.len() < 10_000)?);
+        (vec![String::new()], Some(pattern).filter(|text| (1..10_000).contains(&text.len()))?);
     while let Some((before, after)) = rest.split_once('[') {
         let (ranges, after) = after.split_once(']')?;
         let mut longer = Vec::new();
@@ -118,7 +118,7 @@ mod tests {
             read("127.0.1.1 me\nff02::1 ip6-allnodes\nfe00::0 ip6-localnet\n192.0.2.1 n1 n1.lan\n2001:db8::1\nssh://n2:22").unwrap(),
             "192.0.2.1 2001:db8::1 ssh://n2:22"
         );
-        for bad in ["a\nn[1-", "a\nn[4-1]", "a\nn[1-9999][1-9999]"] {
+        for bad in ["a\nn[1-", "a\nn[4-1]", "a\nn[1-9999][1-9999]", "a\n:4"] {
             assert!(read(bad).unwrap_err().starts_with("line 2"), "{bad}");
         }
     }
