@@ -139,7 +139,7 @@ pub struct Comparison {
     pub before: f64,
     /// The figure, typical of the candidate's runs.
     pub after: f64,
-    /// After to before. Taken round by round, it can differ a little from the quotient of the two.
+    /// After to before. Taken round by round, it can differ from the quotient of the two.
     pub ratio: f64,
     /// The ratio's interval. All of one metric's hold together 95 times in 100.
     pub ci: Option<[f64; 2]>,

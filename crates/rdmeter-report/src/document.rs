@@ -84,6 +84,7 @@ impl Document {
 
     fn judge(&mut self, record: &Record, varying: &[&Setting]) {
         let (pairs, is_diff) = (findings::by_pair(record), record.is_diff());
+        self.notes.extend(findings::pairing(record));
         if pairs.len() <= MOST_PARAGRAPHS {
             return self
                 .findings

@@ -125,6 +125,19 @@ pub fn doubt(comparison: &Comparison) -> Option<String> {
     ))
 }
 
+/// Why a change is not that of the two figures beside it, if that is plain to see of any.
+pub fn pairing(record: &Record) -> Option<String> {
+    let stands_apart = |found: &Comparison| {
+        let (paired, plain) = (found.ratio.ln(), (found.after / found.before).ln());
+        (paired - plain).abs() > if paired * plain < 0.0 { 0.001 } else { 0.02 }
+    };
+    record.comparisons.iter().any(stands_apart).then(|| {
+        "A relative change compares the runs round by round, so noise can set it apart from the two \
+         figures beside it. The verdict follows the relative change."
+            .into()
+    })
+}
+
 /// One pair's verdicts.
 pub fn paragraph(record: &Record, varying: &[&Setting], pair: &[Comparison]) -> String {
     let (main, (change, shared)) = (&pair[0], subject(record, varying, &pair[0]));

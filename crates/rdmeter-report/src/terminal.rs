@@ -30,7 +30,11 @@ pub fn terminal(record: &Record) -> String {
     blocks.extend(
         document.tables.iter().flat_map(|(what, sheet)| [paragraphs([what]), table(sheet)]),
     );
-    blocks.extend([paragraphs(&document.counters), paragraphs(&document.problems), notes(record)]);
+    blocks.extend([
+        paragraphs(&document.counters),
+        paragraphs(&document.problems),
+        notes(&document.notes),
+    ]);
     blocks.extend(document.verdicts.as_ref().map(table));
     blocks.push(paragraphs(&document.findings));
     page(blocks)
@@ -69,8 +73,8 @@ fn command(text: &str) -> String {
     lines.join(" \\\n")
 }
 
-fn notes(record: &Record) -> String {
-    paragraphs(record.warnings.iter().map(|warning| format!("Note: {}", warning.message)))
+fn notes<'a>(notes: impl IntoIterator<Item = &'a String>) -> String {
+    paragraphs(notes.into_iter().map(|note| format!("Note: {note}")))
 }
 
 /// The cells of a record that has no runs yet, and how long its plan should take.
@@ -94,7 +98,7 @@ pub fn dry_run(record: &Record, duration: Option<std::time::Duration>) -> String
         paragraphs(heading),
         listed,
         paragraphs(complaints::problems(record)),
-        notes(record),
+        notes(record.warnings.iter().map(|warning| &warning.message)),
         paragraphs([sum]),
     ])
 }

@@ -82,6 +82,22 @@ fn a_verdict_gives_before_after_both_changes_and_the_cpu() {
 }
 
 #[test]
+fn a_change_that_is_not_that_of_its_two_figures_is_explained() {
+    // Each cell drops other rounds as its extremes than the rounds' ratios do.
+    let uneven = |cell: &Settings, round| match (cell.wait == Some(Wait::Event), round) {
+        (_, 0) | (true, 1) => 8000.0,
+        (true, _) => 1960.0,
+        (false, _) => 2000.0,
+    };
+    let uneven = record("wait=poll,event", 0.0, uneven);
+    let found = &uneven.comparisons[0];
+    assert!(found.after > found.before && found.ratio < 1.0, "{found:?}");
+    says(&rdmeter_report::terminal(&uneven), "compares the runs round by round");
+    let even = record("wait=poll,event", 0.0, |_, round| 2000.0 + f64::from(round));
+    assert!(!rdmeter_report::terminal(&even).contains("A relative change"));
+}
+
+#[test]
 fn a_default_that_follows_the_compared_setting_is_named() {
     let text =
         rdmeter_report::terminal(&record("measure=completion,pingpong wait=poll", 0.0, |_, _| {
