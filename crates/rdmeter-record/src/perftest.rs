@@ -70,6 +70,18 @@ pub enum Length {
     Endless(Duration),
 }
 
+impl Length {
+    /// The operations on each queue pair, if it is they that end the run.
+    pub fn count(self) -> Option<u64> {
+        if let Self::Iterations(count) = self { Some(count) } else { None }
+    }
+
+    /// Whether it has a [`Self::count`].
+    pub fn is_counted(self) -> bool {
+        self.count().is_some()
+    }
+}
+
 /// The sizes of the messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sizes {

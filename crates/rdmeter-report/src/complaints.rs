@@ -49,9 +49,12 @@ pub fn problems(record: &Record) -> Vec<String> {
 
 /// One line for each cell that misses a goal. A cell that never ran, being skipped, misses none.
 pub fn misses(record: &Record, goals: &[Goal]) -> Vec<String> {
+    // A mesh's cells are costly to make.
+    if goals.is_empty() {
+        return Vec::new();
+    }
     let (varying, mut lines) = (record.varying(), Vec::new());
-    let cells = record.each_cell().take(if goals.is_empty() { 0 } else { usize::MAX });
-    for cell in cells.filter(|cell| !cell.skipped || !cell.runs.is_empty()) {
+    for cell in record.each_cell().filter(|cell| !cell.skipped || !cell.runs.is_empty()) {
         for goal in goals.iter().filter(|goal| !goal.is_met(&cell.figures)) {
             let label = if record.mesh.is_some() {
                 format!("{} to {}", cell.local, cell.peer)

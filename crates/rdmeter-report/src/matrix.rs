@@ -69,11 +69,7 @@ impl<'a> Matrix<'a> {
 
     /// What its rows and columns are.
     pub fn caption(&self) -> String {
-        let what = if self.mesh.metric(self.variant) == "bytes_per_s" {
-            "Bandwidth"
-        } else {
-            "The median time"
-        };
+        let what = if self.mesh.is_stream(self.variant) { "Bandwidth" } else { "The median time" };
         let way = if self.mesh.pattern == Pattern::Incast {
             "from each row to each column"
         } else {

@@ -190,7 +190,7 @@ impl Table<'_> {
             (row.size as f64 / self.trial.unit, self.trial.tool.test == Test::Bw);
         let (average, million_per_s) = (row.per_s * each, row.per_s / 1e6);
         let nanos_each = if self.trial.tool.is_ping_pong() { 2000.0 } else { 1000.0 };
-        let is_counted = matches!(self.trial.length, Length::Iterations(_));
+        let is_counted = self.trial.length.is_counted();
         let histogram = row.histogram.clone().unwrap_or_default();
         let latency = histogram.latency().unwrap_or_default();
         let micros =

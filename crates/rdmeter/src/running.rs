@@ -77,11 +77,10 @@ impl Running {
         // The table lists them too, but it may have gone to a file.
         let repeats =
             !is_shown || self.views.json || record.failed() && !std::io::stdout().is_terminal();
-        let (problems, misses) =
-            (rdmeter_report::problems(&record), rdmeter_report::misses(&record, &self.expect));
+        let problems = if repeats { rdmeter_report::problems(&record) } else { Vec::new() };
+        let misses = rdmeter_report::misses(&record, &self.expect);
         problems
             .iter()
-            .filter(|_| repeats)
             .chain(&misses)
             .for_each(|line| console::remark(&format!("rdmeter: {line}")));
         saved.and(printed)?;

@@ -1,12 +1,13 @@
 //! `watch`: a thread for each link, and one that judges what they see and shows it.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
-use rdmeter_engine::control::{Address, LARGEST_PROBE, Peer, SHORTEST_INTERVAL, Watch};
+use rdmeter_engine::control::{
+    Address, DEFAULT_PORT, LARGEST_PROBE, Peer, SHORTEST_INTERVAL, Watch,
+};
 use rdmeter_record::{
     Job, Link, LinkEvent, LinkStatus, Lists, Measure, Plan, QpType, Record, Settings, Test,
     Tolerance, Wait, units,
@@ -74,12 +75,14 @@ fn links(options: &Options) -> Result<Vec<(String, Peer, Settings)>, Failure> {
             .map_err(|reason| Failure::Usage(reason.to_string()))?,
     );
     let mut links: Vec<(String, Peer, Settings)> = Vec::new();
+    let usual_port = format!(":{DEFAULT_PORT}");
     for (peer, cell) in
         options.peers.iter().flat_map(|peer| cells.cells.iter().map(move |cell| (peer, cell)))
     {
-        let name = format!("{} {}", peer.to_string().trim_end_matches(":18516"), cells.label(cell))
-            .trim_end()
-            .to_owned();
+        let name =
+            format!("{} {}", peer.to_string().trim_end_matches(&usual_port), cells.label(cell))
+                .trim_end()
+                .to_owned();
         let refusal = match Job::new(&cell.settings) {
             Err(reason) => reason.to_string(),
             Ok(job) if job.size > LARGEST_PROBE => {
@@ -171,13 +174,11 @@ pub fn run(options: Options) -> Outcome {
                 statuses(&links).iter().map(|status| line(SystemTime::now(), None, status)),
             );
         }
-        match std::io::stdout().write_all(text.as_bytes()) {
-            Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
-                return Err(cause.into());
-            }
-            Ok(()) if !is_over => {}
+        let written = console::write(&text);
+        if is_over || written.is_err() {
+            written.or_else(console::forgive_closed_pipe)?;
             // The workers end with this process.
-            _ => return Ok(ExitCode::SUCCESS),
+            return Ok(ExitCode::SUCCESS);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use rdmeter_record::Observation;
 
+use crate::Result;
 use crate::host::port_watch::PortWatch;
 use crate::workload::Pace;
-use crate::{Error, Result};
 
 /// On an adapter, each counter that is read is a command to its firmware.
 const COUNTER_INTERVAL: Duration = Duration::from_millis(900);
@@ -24,15 +24,16 @@ pub struct Lookout {
 impl Lookout {
     /// In a watch, it also gives what the loop is to do with its probes.
     pub fn new(is_lossy: bool, interval: Option<Duration>) -> (Self, Option<Pace>) {
-        let (times, probes) = mpsc::sync_channel(MOST_PROBES);
-        let watch = interval.map(|_| (probes, Instant::now()));
-        (Self { port: None, is_lossy, watch }, interval.map(|interval| (interval, times)))
+        let channel = |interval| {
+            let (times, probes) = mpsc::sync_channel(MOST_PROBES);
+            ((probes, Instant::now()), (interval, times))
+        };
+        let (watch, pace) = interval.map(channel).unzip();
+        (Self { port: None, is_lossy, watch }, pace)
     }
 
-    /// Where messages can be lost, a port that is down fails nothing by itself.
     pub fn check(&self) -> Result<()> {
-        let trouble = if self.is_lossy { PortWatch::outage } else { PortWatch::removal };
-        self.port.as_ref().and_then(trouble).map_or(Ok(()), |trouble| Err(Error::Failed(trouble)))
+        self.port.as_ref().map_or(Ok(()), |port| port.check(self.is_lossy))
     }
 
     /// What is new in a watch. The counters come first, since they may explain the probes.

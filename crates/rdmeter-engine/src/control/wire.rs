@@ -119,23 +119,26 @@ fn decode<T: DeserializeOwned>(line: &[u8]) -> io::Result<T> {
 
 /// Returns when one is readable, at the deadline, or on a signal.
 pub fn await_readable(sockets: &[BorrowedFd<'_>], deadline: Instant) -> io::Result<()> {
-    await_any(sockets, PollFlags::IN, deadline)
+    await_any(sockets, PollFlags::IN, deadline).map(drop)
 }
 
 /// As [`await_readable`], and says which are.
 pub fn readable(sockets: &[BorrowedFd<'_>], deadline: Instant) -> Vec<bool> {
-    let mut watched: Vec<_> =
-        sockets.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
-    let timeout = deadline.saturating_duration_since(Instant::now()).try_into().ok();
-    let _ = poll(&mut watched, timeout.as_ref());
-    watched.iter().map(|socket| !socket.revents().is_empty()).collect()
+    match await_any(sockets, PollFlags::IN, deadline) {
+        Ok(watched) => watched.iter().map(|socket| !socket.revents().is_empty()).collect(),
+        Err(_) => vec![false; sockets.len()],
+    }
 }
 
-fn await_any(sockets: &[BorrowedFd<'_>], events: PollFlags, deadline: Instant) -> io::Result<()> {
+fn await_any<'a>(
+    sockets: &'a [BorrowedFd<'_>],
+    events: PollFlags,
+    deadline: Instant,
+) -> io::Result<Vec<PollFd<'a>>> {
     let mut watched: Vec<_> = sockets.iter().map(|socket| PollFd::new(socket, events)).collect();
     let timeout = deadline.saturating_duration_since(Instant::now()).try_into().ok();
     match poll(&mut watched, timeout.as_ref()) {
-        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Ok(_) | Err(Errno::INTR) => Ok(watched),
         Err(cause) => Err(cause.into()),
     }
 }

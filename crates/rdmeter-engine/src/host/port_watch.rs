@@ -7,6 +7,7 @@ use rdmeter_record::{Counters, Port};
 
 use super::counters::{CounterMeter, is_error, read};
 use super::read_line;
+use crate::{Error, Result};
 
 /// Counters of packets that found no receive posted: Soft-RoCE's two, and mlx5's.
 const NOT_READY: [&str; 4] = ["rcvd_rnr_err", "send_rnr_err", "rnr_nak_retry_err", "out_of_buffer"];
@@ -50,8 +51,14 @@ impl PortWatch {
         Some(all)
     }
 
+    /// Where messages can be lost, a port that is down fails nothing by itself.
+    pub fn check(&self, is_lossy: bool) -> Result<()> {
+        let trouble = if is_lossy { self.outage() } else { self.removal() };
+        trouble.map_or(Ok(()), |trouble| Err(Error::Failed(trouble)))
+    }
+
     /// That the device is going or gone, if it is. This asks nothing of the adapter.
-    pub fn removal(&self) -> Option<String> {
+    fn removal(&self) -> Option<String> {
         let is_gone = self.verbs.as_ref().is_some_and(|folder| !folder.exists());
         is_gone.then(|| format!("{} was removed during the run: check the kernel log", self.name))
     }

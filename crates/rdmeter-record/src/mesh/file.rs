@@ -35,7 +35,7 @@ impl Serialize for Cells<'_> {
         }
         let mut cells = to.serialize_seq(Some(self.0.pairs.len()))?;
         for pair in &self.0.pairs {
-            let [local, peer] = pair.ranks.map(|rank| self.0.ranks[rank as usize].name.as_str());
+            let [local, peer] = self.0.names(pair.ranks);
             let (settings, variant, summary) =
                 (&settings[pair.settings as usize], pair.variant, &pair.summary);
             match &pair.full {

@@ -167,7 +167,7 @@ impl Mesh {
                     else {
                         continue;
                     };
-                    let [local, peer] = ranks.map(|rank| self.ranks[rank as usize].name.clone());
+                    let [local, peer] = self.names(*ranks).map(String::from);
                     let pair = &mut self.pairs[place];
                     (pair.summary, pair.full) = (
                         Summary::of(&cell),

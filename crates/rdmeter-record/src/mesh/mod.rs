@@ -159,7 +159,8 @@ impl Mesh {
         if self.is_stream(variant) { "bytes_per_s" } else { "latency_ns.p50" }
     }
 
-    fn is_stream(&self, variant: u32) -> bool {
+    /// Whether a variant is judged by its bandwidth.
+    pub fn is_stream(&self, variant: u32) -> bool {
         self.variants.get(variant as usize).is_some_and(|settings| settings.test == Test::Bw)
     }
 
@@ -171,6 +172,11 @@ impl Mesh {
             summary.latency_ns.as_ref()?.p50
         };
         value.filter(|value| *value > 0.0 && value.is_finite())
+    }
+
+    /// The names of a pair's ranks.
+    pub fn names(&self, ranks: [u32; 2]) -> [&str; 2] {
+        ranks.map(|rank| self.ranks[rank as usize].name.as_str())
     }
 
     /// A pair as a cell, which has runs only if it was measured again.
@@ -197,7 +203,7 @@ impl Mesh {
             ns_per_op: long(cpu.ns_per_op),
             ..Cpu::default()
         });
-        let [local, peer] = pair.ranks.map(|rank| self.ranks[rank as usize].name.clone());
+        let [local, peer] = self.names(pair.ranks).map(String::from);
         Cell {
             local,
             peer,

@@ -34,7 +34,7 @@ fn draw(matrix: &Matrix<'_>, label: &str) -> Markup {
             .map_or(1.0, |badness| (0.2 + 0.4 * badness.ln() / factor.ln()).clamp(0.06, 1.0))
     };
     let tip = |pair: &MeshPair| {
-        let [from, to] = pair.ranks.map(|rank| &mesh.ranks[rank as usize].name);
+        let [from, to] = mesh.names(pair.ranks);
         let exactly = mesh
             .value(pair)
             .map(|value| format!("{} ({value:.0})", matrix.figure(pair).unwrap_or_default()));

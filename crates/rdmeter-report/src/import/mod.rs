@@ -59,10 +59,10 @@ impl Import {
         perftest_json::read(&lines, self)?;
         qperf::read(&lines, self)?;
         netperf::read(&lines, self)?;
-        match !self.has_found {
-            true if text.trim().is_empty() => Err("it is empty".into()),
-            true => Err("it is not a record, and it has no results of perftest, qperf or netperf: save their whole output, headings included".into()),
-            false => Ok(()),
+        match self.has_found {
+            true => Ok(()),
+            false if text.trim().is_empty() => Err("it is empty".into()),
+            false => Err("it is not a record, and it has no results of perftest, qperf or netperf: save their whole output, headings included".into()),
         }
     }
 

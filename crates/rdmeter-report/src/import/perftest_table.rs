@@ -104,7 +104,7 @@ fn outputs<'a>(lines: &[Line<'a>]) -> Result<Vec<Output<'a>>, String> {
         }
         follows_rule = text.starts_with("-----");
         done.extend(open.take_if(ends_it));
-        awaits_client |= text.contains("Waiting for client");
+        awaits_client |= Import::is_servers(text);
         if text.contains("ib_") && text.contains("_lat ") && text.split(' ').any(asks_for_cycles) {
             return Err(line.refuse(
                 "with this flag perftest prints cycles under the heading usec: run it without",

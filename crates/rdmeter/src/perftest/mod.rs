@@ -71,7 +71,7 @@ pub fn run(flags: &Flags) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
     let trial = flags.trial().map_err(Failure::Usage)?;
-    let cpu = flags.cpu_util && !matches!(trial.length, Length::Iterations(_));
+    let cpu = flags.cpu_util && !trial.length.is_counted();
     flags.idle(&trial).for_each(|remark| console::remark(&format!("rdmeter: {remark}")));
     let table = Table { trial: &trial, only: flags.only(), cpu };
     let record_file = flags.record.as_deref().map(Destination::check).transpose()?;

@@ -53,10 +53,6 @@ impl Member {
     pub fn dismiss(&self) {
         let _ = self.wire.send(&Request::Done);
     }
-
-    pub fn keep_alive(&mut self) {
-        let _ = self.wire.send(&Request::Alive);
-    }
 }
 
 /// One rank's place.
@@ -66,6 +62,22 @@ pub struct Seat {
     /// It is kept once it has left, for its name and its machine.
     pub member: Option<Member>,
     pub absence: Option<String>,
+}
+
+impl Seat {
+    fn present(&mut self) -> Option<&mut Member> {
+        self.member.as_mut().filter(|_| self.absence.is_none())
+    }
+}
+
+/// Shows life to every rank that is there, if a heartbeat has passed since `beat`.
+pub fn keep_alive(seats: &mut [Seat], beat: &mut Instant) {
+    if beat.elapsed() >= HEARTBEAT {
+        *beat = Instant::now();
+        for member in seats.iter_mut().filter_map(Seat::present) {
+            let _ = member.wire.send(&Request::Alive);
+        }
+    }
 }
 
 /// The ranks, once they have had their time to join.
@@ -144,8 +156,7 @@ impl Leader {
     }
 
     fn present(&mut self, rank: u32) -> Option<&mut Member> {
-        let seat = &mut self.seats[rank as usize];
-        seat.member.as_mut().filter(|_| seat.absence.is_none())
+        self.seats[rank as usize].present()
     }
 
     fn send(&mut self, rank: u32, request: &Request) {
@@ -155,10 +166,7 @@ impl Leader {
 
     /// Waits a little, and returns what has come.
     fn listen(&mut self) -> Vec<(u32, Answer)> {
-        if self.beat.elapsed() >= HEARTBEAT {
-            self.beat = Instant::now();
-            (0..self.seats.len() as u32).for_each(|rank| self.send(rank, &Request::Alive));
-        }
+        keep_alive(&mut self.seats, &mut self.beat);
         let present = (0..).zip(&self.seats).filter(|(_, seat)| seat.absence.is_none());
         let (ranks, sockets): (Vec<u32>, Vec<_>) = present
             .filter_map(|(rank, seat)| Some((rank, seat.member.as_ref()?.wire.as_fd())))
@@ -266,6 +274,6 @@ impl Crew for Leader {
 
 impl Drop for Leader {
     fn drop(&mut self) {
-        (0..self.seats.len() as u32).for_each(|rank| self.send(rank, &Request::Done));
+        self.seats.iter_mut().filter_map(Seat::present).for_each(|member| member.dismiss());
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::agent::Agent;
-use super::leader::{Leader, Member, Seat};
+use super::leader::{Leader, Member, Seat, keep_alive};
 use super::{Answer, HEARTBEAT, LONGEST_SILENCE, Launch, Request};
 use crate::Result;
 use crate::control::auth::{self, LONGEST_HANDSHAKE_LINE};
@@ -187,13 +187,6 @@ impl Meeting {
             keep_alive(&mut seats, &mut beat);
         }
         Ok(Leader::new(seats, interrupted.clone()))
-    }
-}
-
-fn keep_alive(seats: &mut [Seat], beat: &mut Instant) {
-    if beat.elapsed() >= HEARTBEAT {
-        *beat = Instant::now();
-        seats.iter_mut().filter_map(|seat| seat.member.as_mut()).for_each(Member::keep_alive);
     }
 }
 

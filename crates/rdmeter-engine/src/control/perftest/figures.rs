@@ -19,7 +19,7 @@ pub fn machine_pct(host: &Host, load: Option<Load>) -> Option<f64> {
 
 /// This end's own row. The far end's is added to it where the two are traded.
 pub fn row(trial: &Trial, size: u32, (tally, load): &Lap, host: &Host) -> Row {
-    let is_counted = matches!(trial.length, Length::Iterations(_));
+    let is_counted = trial.length.is_counted();
     // A timed stream of sends both ways is the one whose ends trade no rows.
     let incoming = tally.incoming.as_ref().filter(|_| !trial.posts() || !is_counted);
     let windows: Vec<&Timed> = tally.outgoing.iter().chain(incoming).collect();

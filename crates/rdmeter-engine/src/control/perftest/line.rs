@@ -13,6 +13,7 @@ use rdmeter_record::perftest::{Contact, Keys, Queueing, ThroughCm, Trial};
 use rustix::event::{PollFd, PollFlags, poll};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
+use super::handshake::SAME_FLAGS;
 use super::layout;
 use crate::error::failed;
 use crate::transport::verbs::{Endpoint, OpenPort, Switchboard, VerbsQueues};
@@ -46,7 +47,7 @@ pub struct Messages {
 }
 
 pub fn gone() -> Error {
-    Error::Severed("the far end has gone: see its output, and check that both ends run the same tool with the same flags".into())
+    Error::Severed(format!("the far end has gone: see its output, and {SAME_FLAGS}"))
 }
 
 impl Line {

@@ -98,7 +98,7 @@ impl<'a, T: FnMut(News<'_>)> Session<'a, T> {
         let counters = port.counters();
         check_size(figures::far_size(trial, &lap).map_or(row.size, u64::from), &row)?;
 
-        if trial.bidirectional && (!is_send || matches!(trial.length, Length::Iterations(_))) {
+        if trial.bidirectional && (!is_send || trial.length.is_counted()) {
             let waited = if is_sweep && !is_send { meeting.barrier() } else { Ok(()) };
             let traded = waited.and_then(|()| meeting.handshake.trade_rows(&row, trial.unit));
             // This end's own rate is kept, though there is no total.

@@ -56,7 +56,7 @@ impl<'a, 'b> Stint<'a, 'b> {
         let (sender, tallies) = mpsc::channel();
         // Of perftest's two ping-pongs, the server starts the one of writes.
         let starts = trial.is_client != (trial.tool.op == Op::Write);
-        let count = if let Length::Iterations(count) = trial.length { Some(count) } else { None };
+        let count = trial.length.count();
         let manners = Manners { starts, in_laps: count.is_none(), tallies: sender.clone() };
         let mut part = part.facing_perftest(layout, manners);
         let (controls, waker) = part.controls()?;
@@ -199,9 +199,7 @@ impl<'a, 'b> Stint<'a, 'b> {
     fn check(&mut self) -> Result<()> {
         self.handshake.check_interruption()?;
         let is_lossy = self.trial.queueing.qp != QpType::Rc;
-        if let Some(trouble) = if is_lossy { self.port.outage() } else { self.port.removal() } {
-            return Err(Error::Failed(trouble));
-        }
+        self.port.check(is_lossy)?;
         if self.progress.0 != self.controls.progress() {
             self.progress = (self.controls.progress(), Instant::now());
         }
@@ -213,9 +211,8 @@ impl<'a, 'b> Stint<'a, 'b> {
         if self.gone_since.is_some_and(|since| since.elapsed() >= LAST_WORDS) {
             return Err(gone());
         }
-        let counts_losses = is_lossy
-            && !self.trial.tool.is_ping_pong()
-            && matches!(self.trial.length, Length::Iterations(_));
+        let counts_losses =
+            is_lossy && !self.trial.tool.is_ping_pong() && self.trial.length.is_counted();
         if counts_losses && (far_end == FarEnd::Spoke || self.progress.0 > 0 && stalled >= SILENCE)
         {
             self.stop();

@@ -52,7 +52,7 @@ impl Flags {
             warms_up: self.perform_warm_up
                 && test == Test::Bw
                 && op != Op::Send
-                && matches!(length, Length::Iterations(_)),
+                && length.is_counted(),
             huge_pages: self.use_hugepages,
             peak: !self.no_peak && matches!(length, Length::Iterations(..=20_000)),
             unit: if self.report_gbits { GIGABIT } else { MEBIBYTE },
@@ -84,7 +84,7 @@ impl Flags {
 
     fn queueing(&self, length: Length) -> Result<Queueing, String> {
         let qp: QpType = self.connection.to_lowercase().parse()?;
-        let count = if let Length::Iterations(count) = length { Some(count as u32) } else { None };
+        let count = length.count().map(|count| count as u32);
         let at_most_all = |requests: u32| requests.min(count.unwrap_or(u32::MAX));
         let depth =
             at_most_all(self.tx_depth.unwrap_or(if self.tool.test == Test::Bw { 128 } else { 1 }));
@@ -118,8 +118,7 @@ impl Flags {
 
     /// The flags that perftest takes and that do nothing beside the others, there or here.
     pub fn idle(&self, trial: &Trial) -> impl Iterator<Item = String> {
-        let (is_counted, is_lat) =
-            (matches!(trial.length, Length::Iterations(_)), trial.tool.test == Test::Lat);
+        let (is_counted, is_lat) = (trial.length.is_counted(), trial.tool.test == Test::Lat);
         let all = [
             (self.size.is_some() && self.all, "-s has no effect with -a"),
             (self.iters.is_some() && !is_counted, "-n has no effect with -D or --run_infinitely"),
@@ -178,7 +177,7 @@ impl Flags {
         }
         let at_odds = [
             (
-                self.all && !matches!(trial.length, Length::Iterations(_)),
+                self.all && !trial.length.is_counted(),
                 "-a needs a count for each size: use -n, not -D or --run_infinitely",
             ),
             (
