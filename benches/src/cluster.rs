@@ -1,5 +1,6 @@
 //! What a watch costs, and what a large mesh costs the one that leads it.
 
+use std::hash::{BuildHasher, RandomState};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use rdmeter_record::{
 };
 
 use crate::Result;
-use crate::programs::beside_us;
+use crate::programs::{Server, beside_us};
 
 const BAD_HOST: u32 = 777;
 
@@ -157,29 +158,27 @@ fn usage(pid: u32) -> (f64, f64) {
 pub fn watch() -> Result<bool> {
     const SETTLING: Duration = Duration::from_secs(70);
     const WATCHED: Duration = Duration::from_secs(530);
-    let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-    let rdmeter = |arguments: String| -> Result<_> {
-        Ok(Command::new(beside_us("rdmeter")?)
-            .args(arguments.split(' '))
-            .env("RDMETER_TOKEN", "bench")
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?)
+    // The four links need four addresses, so the server listens everywhere and needs a real secret.
+    let (program, token) = (beside_us("rdmeter")?, RandomState::new().hash_one(()).to_string());
+    let rdmeter = |arguments: String| {
+        let mut command = Command::new(&program);
+        command.args(arguments.split(' ')).env("RDMETER_TOKEN", &token);
+        command
     };
-    let mut server = rdmeter(format!("serve --listen 0.0.0.0:{port}"))?;
-    std::thread::sleep(Duration::from_secs(1));
+    let (server, port) = Server::start(|port| rdmeter(format!("serve --listen 0.0.0.0:{port}")))?;
     let peers = [1, 2, 3, 4].map(|host| format!("127.0.0.{host}:{port}")).join(" ");
     let watcher = rdmeter(format!(
         "watch {peers} --transport tcp --time {}s",
         (SETTLING + WATCHED).as_secs() + 2
-    ))?;
+    ))
+    .stdout(Stdio::piped())
+    .stderr(Stdio::null())
+    .spawn()?;
     let [before, after] = [SETTLING, WATCHED].map(|time| {
         std::thread::sleep(time);
         [watcher.id(), server.id()].map(usage)
     });
     let lines = String::from_utf8(watcher.wait_with_output()?.stdout)?;
-    server.kill()?;
-    server.wait()?;
     let count = |event: &str| lines.matches(&format!("\"event\":\"{event}\"")).count();
     let alarms = count("slow") + count("lossy") + count("down");
 

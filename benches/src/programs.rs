@@ -72,7 +72,7 @@ pub fn number_after(text: &str, marker: &str, skipped: usize) -> Result<f64> {
     Ok(numbers.nth(skipped).ok_or_else(|| format!("no number after '{marker}' in: {text}"))?)
 }
 
-/// A rival's server, which is ended when this is dropped.
+/// A server, which is ended when this is dropped.
 pub struct Server(Child);
 
 impl Server {
@@ -96,6 +96,10 @@ impl Server {
             std::thread::sleep(Duration::from_millis(20));
         }
         Ok((server, port))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
     }
 }
 
