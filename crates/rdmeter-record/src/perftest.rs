@@ -291,6 +291,8 @@ pub struct Row {
     pub per_s: f64,
     /// The same at the stream's best, or 0 if that is not wanted.
     pub peak_per_s: f64,
+    /// The part of `per_s` that the far end reported, in a stream both ways.
+    pub far_per_s: f64,
     /// Whole times, of which a ping-pong's are halved when they are shown.
     pub histogram: Option<Histogram>,
     /// The busy share of all the machine's CPUs, from 0 to 100.

@@ -184,6 +184,11 @@ impl Table<'_> {
         }
     }
 
+    /// Whether the row has six decimals and narrower columns. The far end's rate has no say.
+    fn is_slow_in_gigabits(&self, row: &Row) -> bool {
+        self.trial.unit == GIGABIT && (row.per_s - row.far_per_s) * row.size as f64 / GIGABIT < 0.1
+    }
+
     /// The figures after the size and the count: each with its key in JSON, and as it is written.
     fn figures(&self, row: &Row) -> Vec<(&'static str, String)> {
         let (each, is_stream) =
@@ -205,7 +210,7 @@ impl Table<'_> {
                 )]
             }
             None if is_stream => {
-                let digits = if self.trial.unit == GIGABIT && average < 0.1 { 6 } else { 2 };
+                let digits = if self.is_slow_in_gigabits(row) { 6 } else { 2 };
                 vec![
                     ("BW_peak", format!("{:.digits$}", row.peak_per_s * each)),
                     ("BW_average", format!("{average:.digits$}")),
@@ -239,7 +244,7 @@ impl Table<'_> {
             [mean, per_s] => {
                 format!(" {size:<7}       {iterations}            {mean:<7}        {per_s:<7}")
             }
-            [peak, average, rate] if average.len() > 7 && average.starts_with("0.") => {
+            [peak, average, rate] if self.is_slow_in_gigabits(row) => {
                 format!(
                     " {size:<7}    {iterations}           {peak:<7}            {average:<7}            {rate:<7}"
                 )

@@ -135,3 +135,36 @@ pub fn run(flags: &Flags) -> Outcome {
     console::print(&table.rule())?;
     saved.and(written).map(|()| ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+    use rdmeter_record::perftest::Row;
+
+    use super::*;
+
+    #[test]
+    fn a_row_has_six_decimals_only_where_this_end_sends_under_a_tenth_of_a_gigabit() {
+        let printed = |line: &str, per_s, far_per_s| {
+            let command = Flags::augment_args(Command::new("perftest").no_binary_name(true));
+            let flags = Flags::from_arg_matches(&command.get_matches_from(line.split(' ')));
+            let trial = flags.unwrap().trial().unwrap();
+            let row = Row { size: 1250, iterations: 200, per_s, far_per_s, ..Row::default() };
+            Table { trial: &trial, only: None, cpu: false }.row(&row)
+        };
+        assert_eq!(
+            [
+                printed("ib_write_bw --report_gbits", 9_999.0, 0.0),
+                printed("ib_write_bw --report_gbits", 10_000.0, 0.0),
+                printed("ib_write_bw --report_gbits -b", 15_000.0, 7_000.0),
+                printed("ib_write_bw", 50.0, 0.0),
+            ],
+            [
+                " 1250       200           0.000000            0.099990            0.009999\n",
+                " 1250       200              0.00               0.10   \t\t   0.010000\n",
+                " 1250       200           0.000000            0.150000            0.015000\n",
+                " 1250       200              0.00               0.06   \t\t   0.000050\n",
+            ]
+        );
+    }
+}

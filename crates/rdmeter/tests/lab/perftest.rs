@@ -12,7 +12,7 @@ const STOCK: &str = "";
 const BOTH_ROLES: [[&str; 2]; 2] = [[STOCK, OURS], [OURS, STOCK]];
 
 /// What the server and the client did. On 6.1 the device does not compete with two ends that poll.
-fn pair_with(fault: &str, [server, client]: [&str; 2], line: &str) -> [Ran; 2] {
+fn try_pair(fault: &str, [server, client]: [&str; 2], line: &str) -> [Ran; 2] {
     let script = format!(
         "timeout 150 {server} {line} -F -d rxe0b >/tmp/printed 2>/tmp/remarked & server=$!
         until ss -ltn | grep -q :18515 || rdma resource show cm_id | grep -q LISTEN || ! kill -0 $server; do sleep 0.05; done
@@ -30,16 +30,27 @@ fn pair_with(fault: &str, [server, client]: [&str; 2], line: &str) -> [Ran; 2] {
     ]
 }
 
-fn pair(ends: [&str; 2], line: &str) -> [Ran; 2] {
-    let both = pair_with("both:clear", ends, line);
-    assert!(both.iter().all(|ran| ran.code == 0), "{line}, {ends:?}: {both:#?}");
-    both
+fn pair_with(fault: &str, ends: [&str; 2], line: &str) -> [Ran; 2] {
+    // A stall while perftest measures its clock leaves it with no figures, and it says so.
+    let has_clocks =
+        |both: &[Ran; 2]| !both.iter().any(|ran| ran.errors.contains("Correlation coefficient"));
+    (0..4)
+        .map(|_| try_pair(fault, ends, line))
+        .find(has_clocks)
+        .expect("perftest never measured its clock")
+}
+
+fn like_perftest(line: &str) -> [Ran; 2] {
+    like_perftest_with("both:clear", line)
 }
 
 /// Runs it in both roles, checks that each end prints as perftest does in its place, and returns our server and client.
-fn like_perftest(line: &str) -> [Ran; 2] {
-    let [[stock_server, our_client], [our_server, stock_client]] =
-        BOTH_ROLES.map(|ends| pair(ends, line));
+fn like_perftest_with(fault: &str, line: &str) -> [Ran; 2] {
+    let [[stock_server, our_client], [our_server, stock_client]] = BOTH_ROLES.map(|ends| {
+        let both = pair_with(fault, ends, line);
+        assert!(both.iter().all(|ran| ran.code == 0), "{line}, {ends:?}: {both:#?}");
+        both
+    });
     for (ours, stock) in [(&our_server, &stock_server), (&our_client, &stock_client)] {
         // Under -D the counts differ.
         let masked = |ran: &Ran| {
@@ -105,7 +116,7 @@ fn timed_runs_end_together() {
 fn queues_take_every_shape() {
     for line in [
         "ib_write_bw -s 64 -n 320 -q 3 -t 32 -l 8 -Q 4 -m 512 -u 16 -S 1 --tclass 32 -x 1 -i 1",
-        "ib_write_bw -s 2K -n 200 -c UC --report_gbits --perform_warm_up -Q 1",
+        "ib_write_bw -s 2K -n 200 -c UC --perform_warm_up -Q 1",
         "ib_send_bw -s 3K -n 200 -q 2 -b -r 64",
         "ib_send_bw -s 64 -n 200 -c UC --reversed",
         "ib_send_lat -n 50 -t 16 -Q 8",
@@ -114,6 +125,12 @@ fn queues_take_every_shape() {
     ] {
         like_perftest(line);
     }
+}
+
+/// perftest's layout changes at 0.1 Gb/s, about the guest's own speed, so the link is held below it.
+#[test]
+fn a_slow_stream_in_gigabits_prints_as_perftest_does() {
+    like_perftest_with("both:rate=20mbit", "ib_write_bw -s 2K -n 200 -t 8 -u 20 -b --report_gbits");
 }
 
 #[test]

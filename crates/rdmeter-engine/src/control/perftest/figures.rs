@@ -36,6 +36,7 @@ pub fn row(trial: &Trial, size: u32, (tally, load): &Lap, host: &Host) -> Row {
         },
         per_s: if trial.doubles() { 2.0 * per_s } else { per_s },
         peak_per_s: series.map_or(0.0, |series| series.peak_per_s(in_flight).max(per_s)),
+        far_per_s: 0.0,
         histogram: tally.histogram.clone(),
         machine_pct: machine_pct(host, *load),
     }

@@ -109,8 +109,9 @@ impl<'a, T: FnMut(News<'_>)> Session<'a, T> {
                 )
             })?;
             check_size(theirs.size, &row)?;
-            (row.per_s, row.peak_per_s) =
-                (row.per_s + theirs.per_s, row.peak_per_s + theirs.peak_per_s);
+            row.far_per_s = theirs.per_s;
+            row.per_s += theirs.per_s;
+            row.peak_per_s += theirs.peak_per_s;
         }
         results.show(cell, row, &lap, counters);
         if is_sweep && is_send && trial.tool.test == Test::Bw {
