@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use crate::Outcome;
 
@@ -17,11 +18,15 @@ pub enum Port {
     Down,
 }
 
-/// Fails some of the calls of one name, counted from 1 in each process.
+enum Effect {
+    Code(c_int),
+    Delay(Duration),
+}
+
+/// Fails or delays some of the calls of one name, counted from 1 in each process.
 struct Failure {
     call: String,
-    /// `None` hangs.
-    code: Option<c_int>,
+    effect: Effect,
     among: RangeInclusive<u64>,
     calls: AtomicU64,
 }
@@ -75,19 +80,23 @@ impl Failure {
             Some((first, last)) => first.parse().ok()?..=last.parse().ok()?,
             None => among.parse().ok()?..=u64::MAX,
         };
-        let code = if code == "hang" { None } else { Some(code.parse().ok()?) };
-        Some(Self { call: call.into(), code, among, calls: 0.into() })
+        let effect = match code.strip_suffix("ms") {
+            Some(millis) => Effect::Delay(Duration::from_millis(millis.parse().ok()?)),
+            None if code == "hang" => Effect::Delay(Duration::MAX),
+            None => Effect::Code(code.parse().ok()?),
+        };
+        Some(Self { call: call.into(), effect, among, calls: 0.into() })
     }
 }
 
-/// Counts a call, and fails or hangs it if that was asked for.
+/// Counts a call, and fails or delays it if that was asked for.
 pub fn injected(call: &str) -> Outcome<()> {
     for failure in FAILURES.iter().filter(|failure| failure.call == call) {
         if failure.among.contains(&(failure.calls.fetch_add(1, Relaxed) + 1)) {
-            while failure.code.is_none() {
-                std::thread::park();
+            match failure.effect {
+                Effect::Code(code) => return Err(code),
+                Effect::Delay(time) => std::thread::sleep(time),
             }
-            return failure.code.map_or(Ok(()), Err);
         }
     }
     Ok(())

@@ -43,6 +43,8 @@ pub enum Order {
     Survey(Box<Assignment>),
     /// In a survey: send these.
     Call(Vec<Call>),
+    /// In a survey: say when the last calls are sent, and all that has arrived is reported.
+    Flush,
     /// For the server: the run or the survey is over.
     End,
     /// For the server's log: what the client tells its user.
@@ -115,6 +117,7 @@ pub enum Reply {
     Clue(Option<String>),
     Site(Site),
     Heard(Vec<Echo>),
+    Flushed,
     Ended,
     Failed(Error),
 }

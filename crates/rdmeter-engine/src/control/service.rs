@@ -24,7 +24,7 @@ pub const LONGEST_SILENCE: Duration = Duration::from_secs(15);
 const SHORTEST_SILENCE: Duration = Duration::from_secs(4);
 /// The longest order. Addresses of many queue pairs are the largest.
 const LONGEST_ORDER: usize = 4 << 20;
-/// A worker that is stuck keeps what it is sent, and a run or a survey needs a handful.
+/// A worker that is stuck keeps what it is sent, and a run needs a handful, a survey up to 24.
 const MOST_ORDERS: u32 = 32;
 /// Of a client's text, the log takes this many characters.
 const MOST_LOGGED: usize = 2000;
@@ -208,7 +208,8 @@ impl<'a> Service<'a> {
             | Order::Stop
             | Order::Expect(_)
             | Order::Why
-            | Order::Call(_) => {}
+            | Order::Call(_)
+            | Order::Flush => {}
         }
         let Some(running) = &mut self.running else { return Ok(None) };
         // A long run may be asked why any number of times, and answers each at once.

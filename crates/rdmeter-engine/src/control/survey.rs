@@ -271,20 +271,49 @@ impl<'a> Survey<'a> {
         let (mut missing, mut tries): (Vec<u32>, Vec<u32>) = (sizes.collect(), Vec::new());
         let [from, to] = [role, role.other()].map(|end| pair[end as usize]);
         let has = |survey: &Self, size| survey.heard.contains(&(role, Echo { from, to, size }));
-        let rungs = missing.clone();
+        let (rungs, earlier) = (missing.clone(), self.heard.len());
+        let arrived = |survey: &Self| {
+            let is_rung = |&&(sender, echo): &&(Role, Echo)| {
+                (sender, echo.from, echo.to) == (role, from, to) && rungs.contains(&echo.size)
+            };
+            survey.heard[earlier..].iter().filter(is_rung).count()
+        };
         for _ in 0..TRIES {
+            if missing.is_empty() {
+                break;
+            }
             tries.extend(&missing);
             self.call(role, vec![(pair, missing.clone())])?;
-            self.listen(patience, |survey| missing.iter().all(|&size| has(survey, size)))?;
+            // A busy end is slow to send and to look, and neither is the path's fault.
+            self.flush(role)?;
+            self.listen(patience, |survey| arrived(survey) >= tries.len())?;
+            self.flush(role.other())?;
             missing.retain(|&size| !has(self, size));
         }
         let largest = self.largest(role, pair).unwrap_or(0);
-        let arrived = self.heard.iter().filter(|&&(sender, echo)| {
-            (sender, echo.from, echo.to) == (role, from, to) && rungs.contains(&echo.size)
-        });
         let (sent, above) =
             (tries.len() as u32, tries.iter().filter(|&&size| size > largest).count() as u32);
-        Ok(Ladder { sent, lost: sent.saturating_sub(arrived.count() as u32), above, largest })
+        Ok(Ladder { sent, lost: sent.saturating_sub(arrived(self) as u32), above, largest })
+    }
+
+    /// Waits until an end has sent its last calls, and has reported all that it has heard.
+    fn flush(&mut self, role: Role) -> Result<()> {
+        self.conductor.send(role, Order::Flush)?;
+        let until_flushed = |reply| match reply {
+            Reply::Heard(echoes) => Some(Some(echoes)),
+            Reply::Flushed => Some(None),
+            _ => None,
+        };
+        while let [Some(echoes)] =
+            self.conductor.gather([role], "testing the path", until_flushed)?
+        {
+            self.hear(role, echoes);
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, receiver: Role, echoes: Vec<Echo>) {
+        self.heard.extend(echoes.into_iter().map(|echo| (receiver.other(), echo)));
     }
 
     fn call(&mut self, role: Role, calls: Vec<(Pair, Vec<u32>)>) -> Result<()> {
@@ -306,7 +335,7 @@ impl<'a> Survey<'a> {
             for role in BOTH {
                 while let Some(reply) = self.conductor.try_receive(role)? {
                     if let Reply::Heard(echoes) = reply {
-                        self.heard.extend(echoes.into_iter().map(|echo| (role.other(), echo)));
+                        self.hear(role, echoes);
                     }
                 }
             }

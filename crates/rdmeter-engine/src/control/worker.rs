@@ -273,9 +273,11 @@ impl Supervisor {
             self.await_dismissal();
             return Ok(());
         };
+        let mut is_flushing = false;
         loop {
             match self.events.recv_timeout(Duration::from_micros(300)) {
                 Ok(Event::Order(Order::Call(calls))) => beacons.call(calls)?,
+                Ok(Event::Order(Order::Flush)) => is_flushing = true,
                 // A thread may still be asking for an address, so the kernel is left to clear up.
                 Ok(Event::Dismissed) => std::process::exit(0),
                 _ => {}
@@ -283,6 +285,10 @@ impl Supervisor {
             let echoes = beacons.tend()?;
             if !echoes.is_empty() {
                 self.reply(Reply::Heard(echoes))?;
+            }
+            if is_flushing && beacons.has_sent_all() {
+                is_flushing = false;
+                self.reply(Reply::Flushed)?;
             }
         }
     }

@@ -61,6 +61,26 @@ fn each_fault_fails_its_own_check() {
 }
 
 #[test]
+fn an_end_that_is_slow_to_send_or_to_look_is_not_taken_for_a_bad_path() {
+    let device = StandIn::new("strict");
+    // Two ports post 256 receives each, so the second delay falls in the midst of the test of sizes.
+    let blamed = ["ibv_post_send=12ms", "ibv_post_recv=900ms@540..540"].map(|delay| {
+        let found =
+            findings(&device.load(rdmeter("doctor --json")).env("STANDIN_FAIL", delay).run());
+        let of_packets = found.into_iter().filter(|found| ["loss", "mtu"].contains(&&*found.check));
+        of_packets.map(|found| (found.check, found.status)).collect::<Vec<_>>()
+    });
+    assert_eq!(blamed, [(); 2].map(|()| [(String::from("mtu"), Health::Ok)]));
+}
+
+#[test]
+fn packets_that_are_lost_are_counted() {
+    let device = StandIn::new("strict");
+    let mut command = device.load(rdmeter("doctor"));
+    command.env("STANDIN_FAIL", "packet=1@30..32").run().exits(0).says("3 of 67 test packets");
+}
+
+#[test]
 fn a_server_that_is_not_there_leaves_this_end_checked() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let ran = StandIn::new("strict").load(rdmeter(&format!("doctor {closed}"))).run().exits(1);

@@ -143,7 +143,9 @@ fn only_a_solicited_request_wakes_the_server_and_the_bound_finds_the_rest() {
             batched.figures.cpu
         );
         assert!(p50(&batched) > 6e6 && p50(&batched) < 150e6, "{}", p50(&batched));
-        assert!(p50(&run("rpc --count 3 --warmup 0")) > 150e6);
+        // Spaced out, because one that follows a response at once can find the server still awake.
+        let unsolicited = run("rpc --rate 20 --count 8 --warmup 0").figures.latency_ns.unwrap();
+        assert!(unsolicited.count == Some(8) && unsolicited.max > Some(150e6), "{unsolicited:?}");
         let stream = run("bw --size 64 --batch 4 --depth 16 --count 200 --warmup 0 --verify");
         assert_eq!(stream.figures.verified, Some(200));
     }

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::ptr;
 use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
 
 use cqwait::verbs::WorkCompletion;
 use rdma_mummy_sys::ibv_wc_status::{IBV_WC_LOC_QP_OP_ERR, IBV_WC_WR_FLUSH_ERR};
@@ -76,6 +77,8 @@ pub struct Beacons {
     setup: Setup,
     resolved: mpsc::Receiver<(Call, Handle<ibv_ah>)>,
     resolver: mpsc::Sender<(Call, Handle<ibv_ah>)>,
+    /// Of the last calls alone, since earlier ones may lead nowhere.
+    resolving: Vec<JoinHandle<()>>,
 }
 
 impl Beacons {
@@ -104,7 +107,7 @@ impl Beacons {
             .take(MOST_BEACONS)
             .collect();
         let (resolver, resolved) = mpsc::channel();
-        Ok(Self { masts, setup, resolved, resolver })
+        Ok(Self { masts, setup, resolved, resolver, resolving: Vec::new() })
     }
 
     /// From the likeliest down.
@@ -113,7 +116,8 @@ impl Beacons {
     }
 
     /// On RoCE the kernel takes a second to give up on an address, so each call has a thread.
-    pub fn call(&self, calls: Vec<Call>) -> Result<()> {
+    pub fn call(&mut self, calls: Vec<Call>) -> Result<()> {
+        self.resolving.clear();
         let options =
             if let Fabric::Verbs(options) = &self.setup.job.fabric { Some(options) } else { None };
         for call in calls.into_iter().take(MOST_BEACONS * MOST_BEACONS) {
@@ -136,9 +140,15 @@ impl Beacons {
                 // With no route nothing is sent, and so nothing is heard.
                 let _ = address.map(|address| resolver.send((call, address)).is_ok());
             };
-            std::thread::Builder::new().spawn(resolve).context("cannot start a thread")?;
+            let thread = std::thread::Builder::new().spawn(resolve);
+            self.resolving.push(thread.context("cannot start a thread")?);
         }
         Ok(())
+    }
+
+    /// Whether nothing was left of the last calls when it was last tended.
+    pub fn has_sent_all(&self) -> bool {
+        self.resolving.is_empty() && self.masts.iter().all(|mast| mast.unsent.is_empty())
     }
 
     /// Sends what can now be sent, and returns what has arrived.
@@ -146,6 +156,8 @@ impl Beacons {
         // Two machines may have the same private address, and an end must not hear itself.
         let label = |role, beacon: u8| (role as u32) << 8 | u32::from(beacon);
         let (role, key) = (self.setup.role, qkey(&self.setup.secret));
+        // Before their addresses are taken, so that none is still on its way when the list is empty.
+        self.resolving.retain(|thread| !thread.is_finished());
         for (call, address) in self.resolved.try_iter() {
             let mast = &mut self.masts[usize::from(call.from)];
             let to = ud_t { ah: address.ptr(), remote_qpn: call.to.number, remote_qkey: key };
