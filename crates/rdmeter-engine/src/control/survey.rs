@@ -16,9 +16,11 @@ const TRIES: u32 = 3;
 /// Three of these outlast the second that the kernel takes to ask for an address again.
 const FIRST_CONTACT: Duration = Duration::from_millis(450);
 const SMALLEST: u32 = 4;
+/// Several, so that a path that only loses some is not taken for a dead one.
+const COPIES: usize = 4;
 /// Sizes in one ladder. A second one, between two rungs of the first, finds the word.
 const RUNGS: u32 = 64;
-/// A round trip that takes this long gets close to a reliable queue pair's patience.
+/// A way that takes this long gets close to a reliable queue pair's patience.
 const SLOW: Duration = Duration::from_millis(200);
 
 const DROPPED: &str = "on RoCE, check that firewalls pass UDP port 4791, and that the switches carry its VLAN and \
@@ -148,9 +150,7 @@ impl<'a> Survey<'a> {
                 ceiling: Some(0),
             });
         }
-        // The first packets may have waited for an address to be resolved.
-        self.heard.clear();
-        let took = self.make_contact(&[pair], TRIES)?;
+        let took = self.time_one_way(pair)?;
         let [here, there] = BOTH.map(|role| name(self.beacon(role, pair)));
         let mut findings = vec![match took {
             slow if slow >= SLOW => Finding::warn(
@@ -242,22 +242,39 @@ impl<'a> Survey<'a> {
         )
     }
 
-    /// Calls over every pair until the first is open, and returns how long the last try took.
-    fn make_contact(&mut self, pairs: &[Pair], tries: u32) -> Result<Duration> {
-        let mut start = Instant::now();
+    /// Calls over every pair until the first is open.
+    fn make_contact(&mut self, pairs: &[Pair], tries: u32) -> Result<()> {
         for _ in 0..tries {
             if self.is_open(pairs[0]) {
                 break;
             }
-            start = Instant::now();
             for role in BOTH {
                 let unheard = pairs.iter().filter(|&&pair| self.largest(role, pair).is_none());
-                // Several, so that a path that only loses some is not taken for a dead one.
-                self.call(role, unheard.map(|&pair| (pair, vec![SMALLEST; 4])).collect())?;
+                self.call(role, unheard.map(|&pair| (pair, vec![SMALLEST; COPIES])).collect())?;
             }
             self.listen(FIRST_CONTACT, |survey| survey.is_open(pairs[0]))?;
         }
-        Ok(start.elapsed())
+        Ok(())
+    }
+
+    /// How long the slower direction of an open pair takes, or zero if every try was lost.
+    fn time_one_way(&mut self, pair: Pair) -> Result<Duration> {
+        let mut times = Vec::new();
+        // Each try has a size of its own, so that a late datagram is not taken for a quick one.
+        for size in 1..SMALLEST {
+            let start = Instant::now();
+            for role in BOTH {
+                self.call(role, vec![(pair, vec![size; COPIES])])?;
+            }
+            let is_done = |survey: &Self| BOTH.iter().all(|&role| survey.has(role, pair, size));
+            self.listen(TRIES * FIRST_CONTACT, is_done)?;
+            times.extend(is_done(self).then(|| start.elapsed()));
+            // A slow try may be a busy end's doing, so it is repeated.
+            if times.last().is_some_and(|&time| time < SLOW) {
+                break;
+            }
+        }
+        Ok(times.into_iter().min().unwrap_or_default())
     }
 
     /// Sends each size until it has arrived, or has been tried enough.
@@ -270,7 +287,6 @@ impl<'a> Survey<'a> {
     ) -> Result<Ladder> {
         let (mut missing, mut tries): (Vec<u32>, Vec<u32>) = (sizes.collect(), Vec::new());
         let [from, to] = [role, role.other()].map(|end| pair[end as usize]);
-        let has = |survey: &Self, size| survey.heard.contains(&(role, Echo { from, to, size }));
         let (rungs, earlier) = (missing.clone(), self.heard.len());
         let arrived = |survey: &Self| {
             let is_rung = |&&(sender, echo): &&(Role, Echo)| {
@@ -288,7 +304,7 @@ impl<'a> Survey<'a> {
             self.flush(role)?;
             self.listen(patience, |survey| arrived(survey) >= tries.len())?;
             self.flush(role.other())?;
-            missing.retain(|&size| !has(self, size));
+            missing.retain(|&size| !self.has(role, pair, size));
         }
         let largest = self.largest(role, pair).unwrap_or(0);
         let (sent, above) =
@@ -341,6 +357,11 @@ impl<'a> Survey<'a> {
             }
         }
         Ok(())
+    }
+
+    fn has(&self, role: Role, pair: Pair, size: u32) -> bool {
+        let [from, to] = [role, role.other()].map(|end| pair[end as usize]);
+        self.heard.contains(&(role, Echo { from, to, size }))
     }
 
     /// The largest datagram from `role` that has arrived over `pair`.

@@ -55,6 +55,16 @@ fn the_size_at_which_packets_stop_passing_is_found() {
 }
 
 #[test]
+fn a_long_delay_one_way_is_told_from_loss() {
+    for direction in ["forward", "return"] {
+        let fault = format!("link1:{direction}:delay=300ms");
+        let ran = turn().run_impaired("6.12", &fault, &format!("rdmeter doctor {LINK}"));
+        let output = ran.says("warn path packets between").says("one way").output;
+        assert!(!output.contains("test packets"), "{output}");
+    }
+}
+
+#[test]
 fn a_low_memlock_limit_is_named_with_its_end() {
     let limited = "prlimit --memlock=1000000 setpriv --bounding-set -ipc_lock";
     let script = format!(
