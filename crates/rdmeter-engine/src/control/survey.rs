@@ -286,13 +286,9 @@ impl<'a> Survey<'a> {
         patience: Duration,
     ) -> Result<Ladder> {
         let (mut missing, mut tries): (Vec<u32>, Vec<u32>) = (sizes.collect(), Vec::new());
-        let [from, to] = [role, role.other()].map(|end| pair[end as usize]);
-        let (rungs, earlier) = (missing.clone(), self.heard.len());
+        let (rungs, earlier) = (missing.clone(), self.arrivals(role, pair).count());
         let arrived = |survey: &Self| {
-            let is_rung = |&&(sender, echo): &&(Role, Echo)| {
-                (sender, echo.from, echo.to) == (role, from, to) && rungs.contains(&echo.size)
-            };
-            survey.heard[earlier..].iter().filter(is_rung).count()
+            survey.arrivals(role, pair).skip(earlier).filter(|size| rungs.contains(size)).count()
         };
         for _ in 0..TRIES {
             if missing.is_empty() {
@@ -359,19 +355,21 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
-    fn has(&self, role: Role, pair: Pair, size: u32) -> bool {
-        let [from, to] = [role, role.other()].map(|end| pair[end as usize]);
-        self.heard.contains(&(role, Echo { from, to, size }))
-    }
-
-    /// The largest datagram from `role` that has arrived over `pair`.
-    fn largest(&self, role: Role, pair: Pair) -> Option<u32> {
+    /// The size of each datagram from `role` that has arrived over `pair`, in order.
+    fn arrivals(&self, role: Role, pair: Pair) -> impl Iterator<Item = u32> {
         let way = (role, pair[role as usize], pair[role.other() as usize]);
         self.heard
             .iter()
-            .filter(|(sender, echo)| (*sender, echo.from, echo.to) == way)
+            .filter(move |(sender, echo)| (*sender, echo.from, echo.to) == way)
             .map(|(_, echo)| echo.size)
-            .max()
+    }
+
+    fn has(&self, role: Role, pair: Pair, size: u32) -> bool {
+        self.arrivals(role, pair).any(|arrived| arrived == size)
+    }
+
+    fn largest(&self, role: Role, pair: Pair) -> Option<u32> {
+        self.arrivals(role, pair).max()
     }
 
     fn is_open(&self, pair: Pair) -> bool {
