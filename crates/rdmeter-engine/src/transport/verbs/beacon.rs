@@ -73,9 +73,10 @@ struct Mast {
 
 /// One end's beacons.
 pub struct Beacons {
+    /// It comes first, so that the addresses in it are destroyed before their masts' domains.
+    resolved: mpsc::Receiver<(Call, Handle<ibv_ah>)>,
     masts: Vec<Mast>,
     setup: Setup,
-    resolved: mpsc::Receiver<(Call, Handle<ibv_ah>)>,
     resolver: mpsc::Sender<(Call, Handle<ibv_ah>)>,
     /// Of the last calls alone, since earlier ones may lead nowhere.
     resolving: Vec<JoinHandle<()>>,
