@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::resolve::LEAST_POOL;
 use crate::values::*;
-use crate::{Arrivals, Moderation, Settings, Test};
+use crate::{Arrivals, CpuSet, Moderation, Settings, Test};
 
 /// Why a combination of settings cannot exist, and which one can.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,6 +2,7 @@
 
 mod checkup;
 mod compare;
+mod cpu_set;
 mod curve;
 mod diff;
 mod environment;
@@ -33,6 +34,7 @@ mod warnings;
 
 pub use checkup::{Checkup, Examined, Finding, Health};
 pub use compare::{Comparison, METRICS, Metric, Pair};
+pub use cpu_set::CpuSet;
 pub use curve::{Curve, Step, Suspect};
 pub use environment::Environment;
 pub use figures::{Counters, Cpu, Ends, Figures};
@@ -51,7 +53,7 @@ pub use series::Series;
 pub use settings::{Lists, SETTINGS, Setting, Settings, Test};
 pub use slo::{Slo, SloRate};
 pub use values::{
-    Buffering, Connect, Count, CpuSet, DeviceName, Flag, Irq, Measure, Mtu, Op, Pages, QpType,
+    Buffering, Connect, Count, DeviceName, Flag, Irq, Measure, Mtu, Op, Pages, QpType,
     Registration, Size, Switch, Transport, Wait, nearest,
 };
 pub use verdict::{Estimate, FEWEST_ROUNDS, Verdict};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::values::*;
-use crate::{Arrivals, Lists, Settings, Test, Time};
+use crate::{Arrivals, CpuSet, Lists, Settings, Test, Time};
 
 /// Above this size a completion costs little beside the transfer, so each request gets one.
 const SIGNAL_ALL_ABOVE: u32 = 8 << 10;

@@ -1,7 +1,9 @@
 //! Which combinations of settings can exist.
 
 use crate::values::*;
-use crate::{Arrivals, Fabric, Impossible, Job, Rpc, Stream, VerbsOptions, Workload, units};
+use crate::{
+    Arrivals, CpuSet, Fabric, Impossible, Job, Rpc, Stream, VerbsOptions, Workload, units,
+};
 
 /// What fits in an IPv4 packet behind the two headers.
 const LARGEST_DATAGRAM: u32 = 65_507;

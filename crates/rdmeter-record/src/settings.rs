@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::*;
-use crate::{Arrivals, Environment, Moderation, Time};
+use crate::{Arrivals, CpuSet, Environment, Moderation, Time};
 
 /// The kind of measurement.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -12,10 +12,15 @@ pub(crate) mod steering;
 pub(crate) mod topology;
 mod tuning;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use clock::Clock;
 pub use tuning::{restore_abandoned, restore_own};
+
+/// The sysfs that libibverbs reads: `$SYSFS_PATH` if that is set, and else /sys.
+pub(crate) fn sysfs() -> PathBuf {
+    std::env::var_os("SYSFS_PATH").map_or("/sys".into(), PathBuf::from)
+}
 
 /// A one-line file of sysfs or procfs, if it is there and says something.
 pub(crate) fn read_line(path: impl AsRef<Path>) -> Option<String> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdmeter_record::{Counters, Port};
 
 use super::counters::{CounterMeter, is_error, read};
-use super::read_line;
+use super::{read_line, sysfs};
 use crate::{Error, Result};
 
 /// Counters of packets that found no receive posted: Soft-RoCE's two, and mlx5's.
@@ -26,8 +26,10 @@ pub struct PortWatch {
 impl PortWatch {
     pub fn start(port: &Port, folder: PathBuf) -> Self {
         let state = Some(folder.join("state")).filter(|state| state.exists());
-        let devices =
-            std::fs::read_dir("/sys/class/infiniband_verbs").into_iter().flatten().flatten();
+        let devices = std::fs::read_dir(sysfs().join("class/infiniband_verbs"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let verbs = devices
             .map(|device| device.path())
             .find(|device| read_line(device.join("ibdev")).as_ref() == Some(&port.device));
