@@ -1,8 +1,9 @@
-//! Throw-away QEMU guests with the kernel's own Soft-RoCE, for real verbs without a device.
+//! Throw-away QEMU guests with the kernel's own Soft-RoCE or software iWARP, for real verbs without a device.
 //!
 //! A guest's root is this machine's, read-only, so it runs the programs and the rdma-core that are
 //! installed here. [`Lab`] is the host's side, and [`guest`] runs inside.
 
+mod driver;
 mod fault;
 mod frame;
 pub mod guest;
@@ -12,6 +13,7 @@ mod topology;
 use std::fmt::Display;
 use std::process::Command;
 
+pub use driver::Driver;
 pub use fault::Fault;
 pub use frame::Request;
 pub use host::{Config, KernelChoice, Lab};

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::Place;
-use crate::{Error, Fault, Result};
+use crate::{Driver, Error, Fault, Result};
 
 /// How many guests there are, and how many links within each.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -23,25 +23,32 @@ pub struct Topology {
 #[derive(Clone, Debug)]
 pub(crate) struct LinkEnd {
     pub interface: String,
-    pub device: String,
+    /// What follows the driver's name in that of its device.
+    suffix: String,
     pub variable: String,
     pub address: Ipv4Addr,
     /// The routing table that sends the other end's address out through this end.
     pub table: u32,
 }
 
+impl LinkEnd {
+    pub fn device(&self, driver: Driver) -> String {
+        format!("{driver}{}", self.suffix)
+    }
+}
+
 /// Ends a and b.
 pub(crate) fn link_ends(link: u8) -> [LinkEnd; 2] {
     [(1, 'a'), (2, 'b')].map(|(number, letter)| LinkEnd {
         interface: format!("link{link}{letter}"),
-        device: format!("rxe{link}{letter}"),
+        suffix: format!("{link}{letter}"),
         variable: format!("LAB_LINK{link}_{}", letter.to_ascii_uppercase()),
         address: Ipv4Addr::new(198, 18, link, number),
         table: 1000 + 2 * u32::from(link) + u32::from(number),
     })
 }
 
-/// The interface under `rxe0`.
+/// The interface under `rxe0` or `siw0`.
 pub(crate) const MAIN_INTERFACE: &str = "lab0";
 
 pub(crate) fn host_address(host: u8) -> Ipv4Addr {

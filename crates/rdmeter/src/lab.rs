@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use rdmeter_engine::control::{TOKEN_VARIABLE, Token};
 use rdmeter_lab::guest::Guest;
-use rdmeter_lab::{Config, Fault, KernelChoice, Lab, Request, Topology};
+use rdmeter_lab::{Config, Driver, Fault, KernelChoice, Lab, Request, Topology};
 use rdmeter_record::units;
 
 use crate::{Failure, Outcome, console};
@@ -14,10 +14,12 @@ use crate::{Failure, Outcome, console};
 pub const HELP: &str = "\
 The guest sees this machine's files read-only and the current folder writable, and has no network to
 the outside. It has an active rxe0 at $LAB_ADDR. Link N has rxeNa at $LAB_LINKN_A and rxeNb at
-$LAB_LINKN_B. Guest N is hostN, and all but host0 run 'rdmeter serve'.
+$LAB_LINKN_B. Guest N is hostN, and all but host0 run 'rdmeter serve'. With --driver siw the devices
+are siw0, siwNa and siwNb.
 
 Examples:
   rdmeter lab -- rdmeter lat
+  rdmeter lab --driver siw -- rdmeter lat
   rdmeter lab --hosts 2 -- rdmeter bw host1
   rdmeter lab --links 1 --fault link0:return:delay=20ms -- \\
     rdmeter lat --device rxe0a --peer-device rxe0b";
@@ -27,6 +29,10 @@ pub struct Options {
     /// Debian's 6.12 or 6.1, or your own: an installed release, an image, a .deb or a build tree
     #[arg(long, default_value = "6.12")]
     kernel: KernelChoice,
+    /// The driver of the RDMA devices: rxe (Soft-RoCE), or siw (software iWARP), which is built once for
+    /// each of Debian's kernels
+    #[arg(long, default_value = "rxe")]
+    driver: Driver,
     /// Where your kernel's modules are, if not in its tree or in lib/modules
     #[arg(long, value_name = "FOLDER")]
     modules: Option<PathBuf>,
@@ -97,7 +103,8 @@ fn boot(topology: Topology, options: Options) -> Result<u8, Failure> {
         config.companion = vec!["rdmeter".into(), "serve".into(), "--allow-tuning".into()];
         config.environment = vec![(TOKEN_VARIABLE.into(), token.reveal().into())];
     }
-    Ok(Lab::boot(&config, &console::remark)?.attach(Request::new(options.command))?)
+    Ok(Lab::boot_with(&config, options.driver, &console::remark)?
+        .attach(Request::new(options.command))?)
 }
 
 fn from_inside(guest: &Guest, options: Options) -> Result<u8, Failure> {

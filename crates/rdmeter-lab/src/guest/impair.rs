@@ -6,13 +6,13 @@ use super::batch;
 use super::network::{await_active, link_up_lines};
 use crate::fault::{Impairment, Place};
 use crate::topology::{MAIN_INTERFACE, link_ends};
-use crate::{Context, Fault, Result};
+use crate::{Context, Driver, Fault, Result};
 
 /// netem acts on what an interface sends, so what the main one receives is sent through this one.
 const INCOMING: &str = "incoming0";
 
 /// Faults that are given together add up. They replace what was in force in their directions.
-pub fn apply<'a>(faults: impl IntoIterator<Item = &'a Fault>) -> Result<()> {
+pub fn apply<'a>(driver: Driver, faults: impl IntoIterator<Item = &'a Fault>) -> Result<()> {
     let mut impaired: Vec<(String, Impairment)> = Vec::new();
     let mut links: Vec<(u8, bool)> = Vec::new();
     for fault in faults {
@@ -46,17 +46,18 @@ pub fn apply<'a>(faults: impl IntoIterator<Item = &'a Fault>) -> Result<()> {
     };
     batch("tc", &impaired.iter().map(line).collect::<Vec<_>>())
         .context("cannot apply the fault")?;
-    links.iter().try_for_each(|&(link, _)| set_state(link, links.contains(&(link, true))))
+    links.iter().try_for_each(|&(link, _)| set_state(driver, link, links.contains(&(link, true))))
 }
 
 /// A link that is down both ways also loses its carrier, so its ports go down as a real one's would.
-fn set_state(link: u8, down: bool) -> Result<()> {
+fn set_state(driver: Driver, link: u8, down: bool) -> Result<()> {
     let ends = link_ends(link);
     let state = std::fs::read_to_string(format!("/sys/class/net/{}/operstate", ends[0].interface));
     match (down, state.is_ok_and(|state| state.trim() == "down")) {
         (true, false) => batch("ip", &ends.map(|end| format!("link set {} down", end.interface))),
-        (false, true) => batch("ip", &link_up_lines(link))
-            .and_then(|()| ends.iter().try_for_each(|end| await_active(&end.device))),
+        (false, true) => batch("ip", &link_up_lines(link)).and_then(|()| {
+            ends.iter().try_for_each(|end| await_active(driver, &end.device(driver)))
+        }),
         _ => Ok(()),
     }
 }

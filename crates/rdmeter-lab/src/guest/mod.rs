@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::fault::Place;
 use crate::frame::{self, Frame};
 use crate::topology::management_address;
-use crate::{Context, Error, Fault, Request, Result, Topology};
+use crate::{Context, Driver, Error, Fault, Request, Result, Topology};
 
 /// The virtio port between the host and a guest.
 pub(crate) const PORT_NAME: &str = "rdmeter.lab";
@@ -32,6 +32,7 @@ const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
 /// What the host tells every guest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Setup {
+    pub driver: Driver,
     pub topology: Topology,
     pub faults: Vec<Fault>,
     pub folder: PathBuf,
@@ -53,10 +54,10 @@ pub fn main() -> Result<()> {
     std::fs::write(HOST_FILE, host).context(HOST_FILE)?;
     let guest = Guest::this().ok_or_else(|| Error(format!("cannot read {SETUP_FILE}")))?;
     mounts::mount_all(&guest.setup.folder)?;
-    network::set_up(guest.setup.topology, guest.host)?;
+    network::set_up(guest.setup.driver, guest.setup.topology, guest.host)?;
     let is_mine =
         |fault: &&Fault| guest.owner(fault) == guest.host || matches!(fault.place, Place::Link(_));
-    impair::apply(guest.setup.faults.iter().filter(is_mine))?;
+    impair::apply(guest.setup.driver, guest.setup.faults.iter().filter(is_mine))?;
     if guest.setup.topology.hosts > 1 {
         guest.serve_other_guests()?;
     }
@@ -96,7 +97,7 @@ impl Guest {
 
     /// Replaces what was in force in the directions that `faults` name. They must be this guest's.
     pub fn impair<'a>(&self, faults: impl IntoIterator<Item = &'a Fault>) -> Result<()> {
-        impair::apply(faults)
+        impair::apply(self.setup.driver, faults)
     }
 
     /// Runs a command on another guest with this process's standard streams, and returns its exit code.

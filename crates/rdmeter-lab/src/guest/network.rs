@@ -1,4 +1,4 @@
-//! A guest's interfaces and Soft-RoCE devices.
+//! A guest's interfaces and RDMA devices.
 
 use std::time::{Duration, Instant};
 
@@ -6,9 +6,9 @@ use super::batch;
 use crate::topology::{
     MAIN_INTERFACE, host_address, host_address_v6, link_ends, management_address,
 };
-use crate::{Context, Error, Result, Topology};
+use crate::{Context, Driver, Error, Result, Topology};
 
-pub fn set_up(topology: Topology, host: u8) -> Result<()> {
+pub fn set_up(driver: Driver, topology: Topology, host: u8) -> Result<()> {
     name_hosts(topology, host)?;
     // Both ends of a link are in one network namespace, the only one in which Soft-RoCE works. So
     // packets arrive from one of the machine's own addresses.
@@ -38,14 +38,17 @@ pub fn set_up(topology: Topology, host: u8) -> Result<()> {
     lines.extend((0..topology.links).flat_map(link_lines));
     batch("ip", &lines).context("cannot set up the network (the lab needs iproute2)")?;
 
-    let mut devices = vec![("rxe0".to_owned(), MAIN_INTERFACE.to_owned())];
-    devices.extend((0..topology.links).flat_map(link_ends).map(|end| (end.device, end.interface)));
+    let mut devices = vec![(format!("{driver}0"), MAIN_INTERFACE.to_owned())];
+    devices.extend(
+        (0..topology.links).flat_map(link_ends).map(|end| (end.device(driver), end.interface)),
+    );
     let add = |(device, interface): &(String, String)| {
-        format!("link add {device} type rxe netdev {interface}")
+        format!("link add {device} type {driver} netdev {interface}")
     };
+    let option = format!("CONFIG_RDMA_{driver}").to_uppercase();
     batch("rdma", &devices.iter().map(add).collect::<Vec<_>>())
-        .context("cannot make a Soft-RoCE device (the kernel needs CONFIG_RDMA_RXE)")?;
-    devices.iter().try_for_each(|(device, _)| await_active(device))
+        .context(format!("cannot make {driver}0 (the kernel needs {option})"))?;
+    devices.iter().try_for_each(|(device, _)| await_active(driver, device))
 }
 
 /// What comes in at either end is delivered, and what is bound for one end leaves by the other.
@@ -78,16 +81,15 @@ pub fn link_up_lines(link: u8) -> Vec<String> {
     [up, routes].concat()
 }
 
-/// GID 0 is the link-local one. The IPv4 one comes a moment later.
-pub fn await_active(device: &str) -> Result<()> {
+/// Soft-RoCE's GID 0 is the link-local one. The IPv4 one comes a moment later.
+pub fn await_active(driver: Driver, device: &str) -> Result<()> {
     let port = format!("/sys/class/infiniband/{device}/ports/1");
     let says = |file: &str, text: &str| {
         std::fs::read_to_string(format!("{port}/{file}")).is_ok_and(|found| found.contains(text))
     };
     let deadline = Instant::now() + Duration::from_secs(20);
-    while !(says("state", "ACTIVE")
-        && (0..4).any(|index| says(&format!("gids/{index}"), "0000:ffff:")))
-    {
+    let has_ipv4_gid = || (0..4).any(|index| says(&format!("gids/{index}"), "0000:ffff:"));
+    while !(says("state", "ACTIVE") && (driver == Driver::Siw || has_ipv4_gid())) {
         if Instant::now() > deadline {
             return Err(Error(format!("{device} did not become active")));
         }

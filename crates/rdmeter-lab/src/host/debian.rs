@@ -3,37 +3,72 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Context, Error, Result, output_of};
+use super::siw;
+use crate::{Context, Driver, Error, Result, output_of};
 
 /// The release that has both series.
 const RELEASE: &str = "bookworm";
 
-/// Puts the package in `scratch`, and returns its path.
-pub fn download(series: &str, scratch: &Path) -> Result<PathBuf> {
-    // This machine's own index may be missing, stale, or for a release without that series.
-    download_with(&[], series, scratch)
-        .or_else(|_| download_with(&private_index(scratch)?, series, scratch))
-        .map_err(|cause| Error(format!("cannot get Debian's {series} kernel: {cause}; name a kernel of your own with --kernel")))
+/// A package index, and a folder for what is downloaded from it.
+pub struct Apt<'a> {
+    options: Vec<String>,
+    scratch: &'a Path,
 }
 
-fn download_with(options: &[String], series: &str, scratch: &Path) -> Result<PathBuf> {
-    let metapackages = [format!("linux-image-{series}-amd64"), "linux-image-amd64".into()];
-    let depends =
-        output_of(Command::new("apt-cache").args(options).arg("depends").args(metapackages))?;
-    let depends = String::from_utf8_lossy(&depends);
-    let mut names = depends.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-    let package = names.find(|name| name.starts_with(&format!("linux-image-{series}.")));
-    let package = package.ok_or_else(|| Error("apt knows of none".into()))?;
-    output_of(
-        Command::new("apt-get").args(options).args(["download", package]).current_dir(scratch),
-    )?;
-    let mut files = std::fs::read_dir(scratch)
-        .context("cannot find the download")?
-        .flatten()
-        .map(|file| file.path());
-    files
-        .find(|path| path.extension().is_some_and(|extension| extension == "deb"))
-        .ok_or_else(|| Error("apt downloaded nothing".into()))
+/// Unpacks the kernel of that series into `tree`, with siw if that is the driver.
+pub fn install(
+    series: &str,
+    driver: Driver,
+    scratch: &Path,
+    tree: &Path,
+    progress: &dyn Fn(&str),
+) -> Result<()> {
+    progress(&format!("Downloading Debian's {series} kernel for the lab. This is done once."));
+    let download = |options| {
+        let apt = Apt { options, scratch };
+        let metapackages = [&format!("linux-image-{series}-amd64"), "linux-image-amd64"];
+        let mut names = apt.dependencies(&metapackages)?.into_iter();
+        let image = names.find(|name| name.starts_with(&format!("linux-image-{series}.")));
+        let image = image.ok_or_else(|| Error("apt knows of none".into()))?;
+        Ok((apt.download(&image)?, image, apt))
+    };
+    // This machine's own index may be missing, stale, or for a release without that series.
+    let (package, image, apt) = download(Vec::new())
+        .or_else(|_: Error| download(private_index(scratch)?))
+        .map_err(|cause| Error(format!("cannot get Debian's {series} kernel: {cause}; name a kernel of your own with --kernel")))?;
+    unpack(&package, tree)?;
+    if driver == Driver::Siw {
+        progress("Building siw from that kernel's source, which takes a minute or two.");
+        let module = siw::build(&apt, series, &image, scratch)?;
+        std::fs::rename(module, tree.join("siw.ko")).context("cannot keep siw")?;
+    }
+    Ok(())
+}
+
+pub fn unpack(package: &Path, tree: &Path) -> Result<()> {
+    output_of(Command::new("dpkg-deb").arg("--extract").arg(package).arg(tree)).map(drop)
+}
+
+impl Apt<'_> {
+    /// The packages that these depend on.
+    pub fn dependencies(&self, packages: &[&str]) -> Result<Vec<String>> {
+        let listing =
+            output_of(Command::new("apt-cache").args(&self.options).arg("depends").args(packages))?;
+        let name = |line: &str| line.trim().strip_prefix("Depends: ").map(String::from);
+        Ok(String::from_utf8_lossy(&listing).lines().filter_map(name).collect())
+    }
+
+    /// Returns the path of the package's file.
+    pub fn download(&self, package: &str) -> Result<PathBuf> {
+        let mut command = Command::new("apt-get");
+        command.args(&self.options).args(["download", package]).current_dir(self.scratch);
+        output_of(&mut command)?;
+        let files = std::fs::read_dir(self.scratch).context("cannot find the download")?;
+        let start = format!("{package}_");
+        let file =
+            files.flatten().find(|file| file.file_name().to_string_lossy().starts_with(&start));
+        file.map(|file| file.path()).ok_or_else(|| Error("apt downloaded nothing".into()))
+    }
 }
 
 /// Fetches an index of [`RELEASE`] from this machine's Debian mirrors. Returns the options that use it.

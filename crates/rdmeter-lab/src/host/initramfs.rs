@@ -34,7 +34,8 @@ pub fn build(kernel: &Kernel, rdmeter: &Path, setup: &Setup) -> Result<File> {
         ("modules".into(), FOLDER, Vec::new()),
     ];
     let modules =
-        kernel.modules.as_deref().map(modules::in_load_order).transpose()?.unwrap_or_default();
+        kernel.modules.as_ref().map(|folder| modules::in_load_order(folder, setup.driver));
+    let modules = modules.transpose()?.unwrap_or_default();
     entries.extend((0..).zip(modules).map(|(place, (name, bytes))| {
         (format!("modules/{place:03}-{name}.ko"), PRIVATE_FILE, bytes)
     }));

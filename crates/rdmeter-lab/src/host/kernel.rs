@@ -3,11 +3,10 @@
 use std::convert::Infallible;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::str::FromStr;
 
 use super::{debian, modules};
-use crate::{Context, Error, Result, output_of};
+use crate::{Context, Driver, Error, Result};
 
 /// Which kernel to boot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,15 +39,13 @@ pub struct Kernel {
 pub fn find(
     choice: &KernelChoice,
     modules: Option<&Path>,
+    driver: Driver,
     cache: &Path,
     progress: &dyn Fn(&str),
 ) -> Result<Kernel> {
     let kernel = match choice {
-        KernelChoice::Debian(series) => cached(cache, series, &(), |scratch| {
-            progress(&format!(
-                "Downloading Debian's {series} kernel for the lab. This is done once."
-            ));
-            debian::download(series, scratch)
+        KernelChoice::Debian(series) => cached(cache, series, &(), driver, |scratch, tree| {
+            debian::install(series, driver, scratch, tree, progress)
         })?,
         KernelChoice::Named(path)
             if path.extension().is_some_and(|extension| extension == "deb") =>
@@ -58,7 +55,8 @@ pub fn find(
                 cache,
                 "deb",
                 &(path.canonicalize().ok(), file.len(), file.modified().ok()),
-                |_| Ok(path.clone()),
+                driver,
+                |_, tree| debian::unpack(path, tree),
             )?
         }
         KernelChoice::Named(name) => named(name)?,
@@ -110,15 +108,17 @@ fn release(image: &[u8]) -> Option<String> {
     String::from_utf8(release.into()).ok()
 }
 
-/// Keeps a package's image and the few modules that the lab needs.
+/// Keeps a package's image and the few modules that the lab needs. `unpack` is given a scratch
+/// folder, and the folder to unpack into.
 fn cached(
     cache: &Path,
     name: &str,
     identity: &impl Hash,
-    package: impl FnOnce(&Path) -> Result<PathBuf>,
+    driver: Driver,
+    unpack: impl FnOnce(&Path, &Path) -> Result<()>,
 ) -> Result<Kernel> {
     let mut hasher = DefaultHasher::new();
-    (identity, modules::WANTED).hash(&mut hasher);
+    (identity, modules::wanted(driver)).hash(&mut hasher);
     let folder = cache.join(format!("{name}-{:016x}", hasher.finish()));
     let kernel = Kernel { image: folder.join("vmlinuz"), modules: Some(folder.clone()) };
     if kernel.image.is_file() {
@@ -127,7 +127,7 @@ fn cached(
     let step = format!("cannot write to {}", cache.display());
     let scratch = tempfile::tempdir_in(cache).context(&step)?;
     let (tree, kept) = (scratch.path().join("tree"), scratch.path().join("kept"));
-    output_of(Command::new("dpkg-deb").arg("--extract").arg(package(scratch.path())?).arg(&tree))?;
+    unpack(scratch.path(), &tree)?;
     let mut boot = std::fs::read_dir(tree.join("boot")).into_iter().flatten().flatten();
     let image = boot.find(|file| file.file_name().to_string_lossy().starts_with("vmlinuz"));
     let image = image.ok_or_else(|| {
@@ -136,7 +136,7 @@ fn cached(
 
     std::fs::create_dir(&kept).context(&step)?;
     std::fs::copy(image.path(), kept.join("vmlinuz")).context(&step)?;
-    for (name, bytes) in modules::in_load_order(&tree)? {
+    for (name, bytes) in modules::in_load_order(&tree, driver)? {
         std::fs::write(kept.join(format!("{name}.ko")), bytes).context(&step)?;
     }
     // It appears whole or not at all. Another lab may have been quicker, which is as good.

@@ -5,6 +5,7 @@ mod initramfs;
 mod kernel;
 mod modules;
 mod qemu;
+mod siw;
 mod switch;
 
 use std::ffi::OsString;
@@ -17,7 +18,7 @@ pub use kernel::KernelChoice;
 
 use crate::frame;
 use crate::guest::Setup;
-use crate::{Context, Error, Fault, Request, Result, Topology};
+use crate::{Context, Driver, Error, Fault, Request, Result, Topology};
 use qemu::{Accelerator, Machine};
 
 const EMULATED_BOOTS: u32 = 3;
@@ -74,16 +75,23 @@ pub struct Lab {
 }
 
 impl Lab {
-    /// Prepares what is not cached yet, telling `progress` of slow steps, and boots.
+    /// Prepares what is not cached yet, telling `progress` of slow steps, and boots with Soft-RoCE.
     pub fn boot(config: &Config, progress: &dyn Fn(&str)) -> Result<Self> {
+        Self::boot_with(config, Driver::Rxe, progress)
+    }
+
+    /// As [`Self::boot`], with this driver behind every RDMA device.
+    pub fn boot_with(config: &Config, driver: Driver, progress: &dyn Fn(&str)) -> Result<Self> {
         if std::env::consts::ARCH != "x86_64" {
             return Err(Error("the lab runs this machine's programs in an x86-64 guest, so it needs an x86-64 machine".into()));
         }
         config.faults.iter().try_for_each(|fault| config.topology.check(fault))?;
         qemu::check_installed()?;
         let cache = cache_folder()?;
-        let kernel = kernel::find(&config.kernel, config.modules.as_deref(), &cache, progress)?;
+        let kernel =
+            kernel::find(&config.kernel, config.modules.as_deref(), driver, &cache, progress)?;
         let setup = Setup {
+            driver,
             topology: config.topology,
             faults: config.faults.clone(),
             folder: config.folder.clone(),

@@ -4,19 +4,27 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Context, Result, output_of};
+use crate::{Context, Driver, Result, output_of};
 
-/// One that is not found is taken to be built in. Soft-RoCE asks the crypto layer for crc32 by name,
-/// so no dependency leads to it.
-pub const WANTED: &str = "virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay crc32_generic \
-                          rdma_rxe rdma_ucm dummy veth sch_netem ifb sch_ingress cls_matchall act_mirred";
+const COMMON: &str = "virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay rdma_ucm dummy veth \
+                      macvlan sch_netem ifb sch_ingress cls_matchall act_mirred";
+
+/// One that is not found is taken to be built in. Both drivers ask the crypto layer for their checksum
+/// by name, so no dependency leads to it.
+pub fn wanted(driver: Driver) -> Vec<&'static str> {
+    let own = match driver {
+        Driver::Rxe => ["crc32_generic", "rdma_rxe"],
+        Driver::Siw => ["crc32c_generic", "siw"],
+    };
+    COMMON.split_whitespace().chain(own).collect()
+}
 
 /// The name and uncompressed bytes of each wanted module under `folder`, after those that it needs.
-pub fn in_load_order(folder: &Path) -> Result<Vec<(String, Vec<u8>)>> {
+pub fn in_load_order(folder: &Path, driver: Driver) -> Result<Vec<(String, Vec<u8>)>> {
     let mut files = HashMap::new();
     index(folder, &mut files);
     let mut ordered = Vec::new();
-    WANTED.split_whitespace().try_for_each(|name| add(name, &mut files, &mut ordered))?;
+    wanted(driver).into_iter().try_for_each(|name| add(name, &mut files, &mut ordered))?;
     Ok(ordered)
 }
 
@@ -76,8 +84,11 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, format!("license=GPL\0depends={depends}\0")).unwrap();
         }
-        let names: Vec<_> =
-            in_load_order(tree.path()).unwrap().into_iter().map(|(name, _)| name).collect();
+        let names: Vec<_> = in_load_order(tree.path(), Driver::Rxe)
+            .unwrap()
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect();
         assert_eq!(names, ["ib_core", "ib_uverbs", "rdma_rxe"]);
     }
 }
