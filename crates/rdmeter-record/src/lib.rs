@@ -45,7 +45,7 @@ pub use job::{
 };
 pub use link::{Link, LinkEvent, LinkState, LinkStatus, Observation, Tolerance};
 pub use load::{Arrivals, Moderation, Percent, Time};
-pub use machine::{BlueFlame, Clock, Host, Port, Virtualisation};
+pub use machine::{BlueFlame, Clock, FasterPort, Host, Port, Virtualisation};
 pub use placement::Placement;
 pub use plan::{Limit, Plan, PlanError, Schedule};
 pub use record::{Cell, Record, Run};

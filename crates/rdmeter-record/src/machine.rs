@@ -113,4 +113,35 @@ pub struct Port {
     pub cm: bool,
     /// The link's data rate, as the port reports it.
     pub link_bits_per_s: Option<f64>,
+    /// The fastest active port of its machine, if that is faster and this one was not asked for by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub faster_port: Option<FasterPort>,
+}
+
+/// A port that was not used, and is faster than the one that was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FasterPort {
+    /// The device's name.
+    pub device: String,
+    /// Counted from 1.
+    pub port: u8,
+    /// The link's data rate.
+    pub link_bits_per_s: f64,
+}
+
+impl FasterPort {
+    /// As `--device` takes it.
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.device, self.port)
+    }
+
+    /// A sentence, without its full stop, that gives both ports and their rates.
+    pub fn compared_with(&self, used: &Port) -> String {
+        let [slow, fast] = [used.link_bits_per_s.unwrap_or(0.0), self.link_bits_per_s]
+            .map(|rate| crate::units::significant(rate / 1e9));
+        let (device, port, faster) = (&used.device, used.port, self.name());
+        format!(
+            "{device}:{port} was chosen and runs at {slow} Gbit/s, but {faster} is active at {fast} Gbit/s"
+        )
+    }
 }

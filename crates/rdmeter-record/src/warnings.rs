@@ -70,6 +70,7 @@ pub(crate) fn about_the_setup(record: &Record) -> Vec<Warning> {
     found.extend(record.hosts.values().find_map(Warning::emulated));
     let mut ports = ran().flat_map(|cell| [&cell.ports.local, &cell.ports.peer]).flatten();
     found.extend(ports.find_map(Warning::software));
+    found.extend(ran().find_map(slower_port));
     if ran().any(|cell| cell.settings.transport == Some(Transport::Shm)) {
         let message = "shm is shared memory, not RDMA. It shows what polling and sleeping cost on \
                        this machine. With no device, the peer's process carries out each operation.";
@@ -93,6 +94,29 @@ pub(crate) fn about_the_setup(record: &Record) -> Vec<Warning> {
         found.push(Warning::new("blueflame-ineligible", message));
     }
     found
+}
+
+fn slower_port(cell: &Cell) -> Option<Warning> {
+    let (local, peer) = (cell.ports.local.as_ref()?, cell.ports.peer.as_ref());
+    // On one machine the peer follows a port that was named for the local end.
+    let follows = |peer: &Port| {
+        cell.local == cell.peer && peer.gid == local.gid && local.faster_port.is_none()
+    };
+    let ends = [
+        (Some(local), "At the local end", "--device"),
+        (peer.filter(|peer| !follows(peer)), "At the peer", "--peer-device"),
+    ];
+    let describe = |(port, place, flag): (Option<&Port>, &str, &str)| {
+        let faster = port?.faster_port.as_ref()?;
+        Some((
+            format!("{place}, {}.", faster.compared_with(port?)),
+            format!("{flag} {}", faster.name()),
+        ))
+    };
+    let (facts, flags): (Vec<_>, Vec<_>) = ends.into_iter().filter_map(describe).unzip();
+    let message =
+        format!("{} To measure the faster link, add {}.", facts.join(" "), flags.join(" "));
+    (!facts.is_empty()).then(|| Warning::new("slower-port", message))
 }
 
 fn about_cell(cell: &Cell) -> Vec<Warning> {

@@ -59,7 +59,7 @@ fn device(index: u8) -> Device {
     let address = match *PORT {
         Port::Roce => PortAddress {
             lid: 0,
-            gid: Ipv4Addr::new(192, 0, 2, index + 1).to_ipv6_mapped().to_bits(),
+            gid: Ipv4Addr::new(127, 0, 2, index + 1).to_ipv6_mapped().to_bits(),
         },
         _ => PortAddress {
             lid: 11 + u16::from(index),

@@ -10,5 +10,6 @@ mod guest;
 mod links;
 mod perftest;
 mod placement;
+mod pod;
 mod rpc;
 mod verbs;

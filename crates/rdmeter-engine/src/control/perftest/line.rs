@@ -92,14 +92,19 @@ impl Line {
         let call = board.first_call()?;
         let route = call.route();
         let port = if contact.cm == ThroughCm::Everything {
-            OpenPort::of_call(&call)
+            OpenPort::of_call(&call, way)
         } else {
             OpenPort::new(way, Some(route))
         }?;
         let queueing =
             Queueing { qp: QpType::Rc, inline: None, fetches: Some(0), ..trial.queueing };
-        let mut endpoint =
-            Endpoint::new(OpenPort::of_call(&call)?, layout::of_handshake(), &queueing, way, 0)?;
+        let mut endpoint = Endpoint::new(
+            OpenPort::of_call(&call, way)?,
+            layout::of_handshake(),
+            &queueing,
+            way,
+            0,
+        )?;
         endpoint.take_call(&mut board, call).map_err(|error| match error {
             Error::Severed(_) => {
                 failed!("nothing listens through rdma_cm at {}: {START_SERVER}", route.there)

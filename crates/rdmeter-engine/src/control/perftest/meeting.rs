@@ -144,6 +144,13 @@ fn remarks(
         || way.port.is_some_and(|named| named != port.port);
     [
         is_elsewhere.then(|| format!("With -R the addresses choose the port: this is port {} of {}, not that of -d and -i.", port.port, port.device)),
+        port.faster_port.as_ref().map(|faster| {
+            let remedy = match trial.contact.cm {
+                ThroughCm::Everything => "give the client the server's address on that port's network".into(),
+                _ => format!("add -d {} -i {} at this end", faster.device, faster.port),
+            };
+            format!("{}. To measure the faster port, {remedy}.", faster.compared_with(port))
+        }),
         (way.traffic_class.is_some() && local[0].gid.is_none() && !port.cm).then(|| "On InfiniBand --tclass has no effect without -x at both ends.".into()),
         way.mtu.filter(|&asked| asked != mtu).map(|asked| format!("The path has an MTU of {mtu}, not the {asked} of -m.")),
         way.gid_index.filter(|&asked| port.cm && Some(asked) != port.gid_index).map(|asked| format!("With -R the address chooses the GID, so -x {asked} has no effect.")),

@@ -18,9 +18,10 @@ use super::choose::{Choice, rank};
 use super::connect::{Connection, Path, PortAddress, qkey};
 use super::domain::Domain;
 use super::handle::{Handle, Zeroed, check};
+use super::interfaces::Namespace;
 use super::plan::QueuePlan;
 use super::queues::GRH_LEN;
-use super::{Interface, explain_creation, port};
+use super::{explain_creation, port};
 use crate::Result;
 use crate::error::{Context, failed, unsupported};
 use crate::transport::mapping::{Mapping, PAGE};
@@ -85,9 +86,9 @@ pub struct Beacons {
 impl Beacons {
     /// It fails if there is no port, and is unsupported if the ports there are cannot do this.
     pub fn open(setup: Setup) -> Result<Self> {
-        let (interfaces, free) = (Interface::all(), Setup { known_port: None, ..setup.clone() });
+        let (namespace, free) = (Namespace::this(), Setup { known_port: None, ..setup.clone() });
         let (devices, ports, wanted) = port::offer(&free, None)?;
-        let mut choices = rank(&ports, &interfaces, &wanted)?;
+        let mut choices = rank(&ports, &namespace, &wanted)?;
         if setup.known_port.is_some() {
             let (_, known) = port::open(&setup, None)?;
             choices

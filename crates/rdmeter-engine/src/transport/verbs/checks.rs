@@ -2,10 +2,11 @@
 
 use rdmeter_record::{Finding, Port};
 
-use super::choose::{BRING_UP, PortInfo, choose};
+use super::choose::{BRING_UP, PortInfo, Protocol, choose};
 use super::device::with_list;
-use super::{Interface, port};
-use crate::transport::Setup;
+use super::interfaces::Namespace;
+use super::port;
+use crate::transport::{Role, Setup};
 
 /// What must be there before a device can be listed, each of which needs the one before.
 const LAYERS: [(&str, &str); 3] = [
@@ -33,11 +34,17 @@ fn check_devices(setup: &Setup, found: &mut Vec<Finding>) -> Result<Port, Findin
     let names: Vec<_> = devices.iter().map(|device| device.name.as_str()).collect();
     found.push(Finding::ok("device", names.join(", ")));
 
-    let choice =
-        choose(&ports, &Interface::all(), &wanted).map_err(|error| error.finding("port"))?;
+    let namespace = Namespace::this();
+    let choice = choose(&ports, &namespace, &wanted).map_err(|error| error.finding("port"))?;
+    if choice.gid.protocol == Protocol::IWarp {
+        port::ip_address(&choice, "").map_err(|error| error.finding("port"))?;
+    }
+    // The ports of other namespaces are no business of this one's.
+    let own = ports
+        .iter()
+        .filter(|port| port.gids.is_empty() || port.own_gids(&namespace).next().is_some());
     let name = |port: &PortInfo| format!("{}:{}", port.device, port.number);
-    let (active, others): (Vec<_>, Vec<_>) =
-        ports.iter().partition(|port| port.state == PortInfo::ACTIVE);
+    let (active, others): (Vec<_>, Vec<_>) = own.partition(|port| port.state == PortInfo::ACTIVE);
     let active: Vec<_> = active.into_iter().map(name).collect();
     found.push(Finding::ok("port", format!("active: {}", active.join(", "))));
     found.extend(others.into_iter().map(|port| {
@@ -50,5 +57,11 @@ fn check_devices(setup: &Setup, found: &mut Vec<Finding>) -> Result<Port, Findin
 
     let device =
         devices.iter().find(|device| device.name == choice.port.device).unwrap_or(&devices[0]);
-    Ok(setup.known_port.clone().unwrap_or_else(|| port::describe(None, device, &choice).0))
+    let port = setup.known_port.clone().unwrap_or_else(|| port::describe(None, device, &choice).0);
+    if let Some(faster) = &port.faster_port {
+        let flag = if setup.role == Role::Local { "--device" } else { "--peer-device" };
+        let fix = format!("to measure the faster port, add {flag} {}", faster.name());
+        found.push(Finding::warn("speed", faster.compared_with(&port), fix));
+    }
+    Ok(port)
 }

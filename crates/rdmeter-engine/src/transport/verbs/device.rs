@@ -253,6 +253,8 @@ impl Device {
                 device: self.name.clone(),
                 number,
                 software: self.is_software(),
+                is_soft_roce: read_line(self.sysfs.join("node_desc"))
+                    .is_some_and(|text| text == "rxe"),
                 state: state_name(attr.state),
                 lid: attr.lid,
                 needs_grh: attr.flags & GRH_REQUIRED != 0,

@@ -9,12 +9,13 @@ use rdma_mummy_sys::ibv_qp;
 use rdmeter_record::perftest::{Keys, Queueing, Way};
 use rdmeter_record::{Port, QpType, Switch};
 
-use super::choose::{Choice, Gid, Protocol, Wanted};
+use super::choose::{Choice, Gid, Protocol, Wanted, faster_than};
 use super::cm::{Call, Cm};
 use super::connect::{Connection, Path, PortAddress};
 use super::device::Device;
 use super::domain::{self, Domain, Memory, Resources};
 use super::handle::Handle;
+use super::interfaces::Namespace;
 use super::plan::{QueuePlan, probe_inline_limit};
 use super::{VerbsQueues, blueflame, port};
 use crate::error::failed;
@@ -48,14 +49,18 @@ impl OpenPort {
         port::pick(devices, &ports, &wanted).map(|(device, choice)| Self { device, choice })
     }
 
-    /// The one that a call has taken.
-    pub fn of_call(call: &Call) -> Result<Self> {
+    /// The one that a call has taken, whatever `asked` names.
+    pub fn of_call(call: &Call, asked: &Way) -> Result<Self> {
         let (name, number) = call.port();
+        let is_named = asked.device.is_some() || asked.port.is_some();
         let way = Way { device: Some(name), port: Some(number), ..Way::default() };
         let Self { device, choice } = Self::new(&way, Some(call.route()))?;
+        let ports: Vec<_> =
+            Device::open_all(None)?.iter().flat_map(Device::ports).flatten().collect();
+        let faster = faster_than(&choice.port, &ports, &Namespace::this()).filter(|_| !is_named);
         Ok(Self {
             device: device.as_opened_by_cm()?,
-            choice: Choice { because: "rdma_cm chose it".into(), ..choice },
+            choice: Choice { because: "rdma_cm chose it".into(), faster, ..choice },
         })
     }
 

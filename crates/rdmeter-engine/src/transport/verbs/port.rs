@@ -7,7 +7,7 @@ use rdmeter_record::Port;
 
 use super::choose::{Choice, Gid, PortInfo, Protocol, Wanted, choose};
 use super::device::Device;
-use super::interfaces::Interface;
+use super::interfaces::{Interface, Namespace};
 use crate::Result;
 use crate::error::{failed, unsupported};
 use crate::host::read_line;
@@ -38,7 +38,7 @@ pub fn pick(
     ports: &[PortInfo],
     wanted: &Wanted,
 ) -> Result<(Device, Choice)> {
-    let choice = choose(ports, &Interface::all(), wanted)?;
+    let choice = choose(ports, &Namespace::this(), wanted)?;
     devices.retain(|device| device.name == choice.port.device);
     Ok((devices.pop().ok_or_else(|| failed!("{} has gone", choice.port.device))?, choice))
 }
@@ -67,6 +67,7 @@ pub fn describe(known: Option<&Port>, device: &Device, choice: &Choice) -> (Port
             .and_then(|node| node.parse().ok()),
         cm: true,
         link_bits_per_s: port.bits_per_s,
+        faster_port: known.map_or(&choice.faster, |known| &known.faster_port).clone(),
     };
     (described, device.sysfs.join("ports").join(port.number.to_string()))
 }
@@ -80,10 +81,13 @@ pub fn pkey_index(device: &Device, choice: &Choice) -> u16 {
 /// The address by which rdma_cm knows the port.
 pub fn ip_address(choice: &Choice, remedy: &str) -> Result<SocketAddr> {
     choice.interface.as_ref().map(Interface::socket_address).ok_or_else(|| {
-        unsupported!(
-            "rdma_cm needs an IP address on {}: give it one, or use {remedy}",
-            choice.port.device
-        )
+        let device = &choice.port.device;
+        match choice.gid.protocol {
+            Protocol::IWarp => unsupported!(
+                "iWARP runs over TCP, and the interface of {device} has no IP address: give it one ('rdma link' names the interface)"
+            ),
+            _ => unsupported!("rdma_cm needs an IP address on {device}: give it one, or use {remedy}"),
+        }
     })
 }
 
