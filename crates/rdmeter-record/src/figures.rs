@@ -1,6 +1,6 @@
 //! The figures of a run, and how runs add up to a cell's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -151,8 +151,11 @@ pub struct Figures {
     pub placement: Ends<Placement>,
     /// The ports' counters, warm-up included. A port that both ends share appears once.
     pub counters: Ends<Option<Counters>>,
-    /// Those of `counters` that count errors, and moved.
+    /// Those of `counters` that count errors, and moved. Null if none did but one is saturated.
     pub error_counters: Ends<Option<Counters>>,
+    /// The counters that stood at their maximum, and so could not count any further.
+    #[serde(default)]
+    pub saturated_counters: Ends<Vec<String>>,
 }
 
 impl Figures {
@@ -197,6 +200,11 @@ impl Figures {
             placement: each_end(&all, |run| &run.placement, Placement::over),
             counters: each_end(&all, |run| &run.counters, add_counters),
             error_counters: each_end(&all, |run| &run.error_counters, add_counters),
+            saturated_counters: each_end(
+                &all,
+                |run| &run.saturated_counters,
+                |runs| Vec::from_iter(BTreeSet::from_iter(runs.iter().copied().flatten().cloned())),
+            ),
         }
     }
 }

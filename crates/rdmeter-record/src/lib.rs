@@ -34,7 +34,7 @@ mod warnings;
 
 pub use checkup::{Checkup, Examined, Finding, Health};
 pub use compare::{Comparison, METRICS, Metric, Pair};
-pub use cpu_set::CpuSet;
+pub use cpu_set::{CpuList, CpuSet};
 pub use curve::{Curve, Step, Suspect};
 pub use environment::Environment;
 pub use figures::{Counters, Cpu, Ends, Figures};

@@ -1,6 +1,6 @@
 //! A link that is watched: what is normal for it, and when it stops being so. It is given the time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,7 @@ pub enum Observation {
     /// A probe's time in nanoseconds, unless it went unanswered.
     Probe(Option<u64>),
     /// How far a port's error counters have moved since they were last read. Often not at all.
+    /// A counter is listed with 0 only if it is saturated, and so cannot move.
     Errors(Counters),
     /// The connection failed, or cannot be made.
     Failure(String),
@@ -81,7 +82,8 @@ pub struct LinkStatus {
     pub probes: u64,
     /// Those that went unanswered, or so late that they must have been sent again.
     pub lost: u64,
-    /// How far both ports' error counters have moved since the watch began. Null if there are none.
+    /// How far both ports' error counters have moved since the watch began. Null if there are none,
+    /// or if none has moved and one is saturated.
     pub error_counters: Option<Counters>,
 }
 
@@ -92,7 +94,8 @@ pub struct LinkEvent {
     pub event: &'static str,
     /// The same in a sentence.
     pub message: String,
-    /// Whether an error counter moved shortly before. Null if there are none.
+    /// Whether an error counter moved shortly before. Null if there are none, or if none did and one
+    /// is saturated.
     pub counters_moved: Option<bool>,
 }
 
@@ -117,7 +120,9 @@ pub struct Link {
     /// Probes in a row that went unanswered, and that were answered very late.
     unanswered: usize,
     overdue: usize,
+    /// The latest readings of the error counters, and the total of all readings.
     errors: VecDeque<(Duration, Counters)>,
+    all_errors: Counters,
 }
 
 fn push<T>(ring: &mut VecDeque<T>, most: usize, value: T) {
@@ -125,6 +130,13 @@ fn push<T>(ring: &mut VecDeque<T>, most: usize, value: T) {
         ring.pop_front();
     }
     ring.push_back(value);
+}
+
+fn add_moved(total: &mut Counters, reading: &Counters) {
+    for (name, &by) in reading.iter().filter(|&(_, &by)| by > 0) {
+        let sum = total.entry(name.clone()).or_default();
+        *sum = sum.saturating_add(by);
+    }
 }
 
 fn quartile(values: &VecDeque<u64>, which: usize) -> Option<u64> {
@@ -136,9 +148,19 @@ fn quartile(values: &VecDeque<u64>, which: usize) -> Option<u64> {
 impl Link {
     /// One of which nothing is known yet.
     pub fn new(name: String, tolerance: Tolerance) -> Self {
-        let (normal, recent, losses, errors) = Default::default();
+        let (normal, recent, losses, errors, all_errors) = Default::default();
         let status = LinkStatus { link: name, ..LinkStatus::default() };
-        Self { status, tolerance, normal, recent, losses, unanswered: 0, overdue: 0, errors }
+        Self {
+            status,
+            tolerance,
+            normal,
+            recent,
+            losses,
+            unanswered: 0,
+            overdue: 0,
+            errors,
+            all_errors,
+        }
     }
 
     /// Takes what was seen at `now`, counted from any start, and returns the change that it makes.
@@ -146,9 +168,10 @@ impl Link {
         let has_failed = matches!(observation, Observation::Failure(_));
         let (state, cause) = match observation {
             Observation::Errors(moved) => {
-                let totals = [&self.status.error_counters, &Some(moved.clone())];
-                self.status.error_counters = crate::figures::add_counters(&totals);
+                add_moved(&mut self.all_errors, &moved);
                 push(&mut self.errors, 2 * COUNTER_WINDOW.as_secs() as usize, (now, moved));
+                let is_known = !self.all_errors.is_empty() || self.saturated().is_empty();
+                self.status.error_counters = is_known.then(|| self.all_errors.clone());
                 return None;
             }
             Observation::Failure(cause) => (LinkState::Down, cause),
@@ -163,6 +186,12 @@ impl Link {
         self.status.latency_ns = quartile(&self.recent, 2);
         let before = std::mem::replace(&mut self.status.state, state);
         (before != state).then(|| self.event(now, before, &cause))
+    }
+
+    /// The error counters that have lately been stuck at their maximum, at either end.
+    fn saturated(&self) -> BTreeSet<&str> {
+        let readings = self.errors.iter().flat_map(|(_, reading)| reading);
+        readings.filter(|&(_, &by)| by == 0).map(|(name, _)| name.as_str()).collect()
     }
 
     fn threshold(&self) -> u64 {
@@ -252,23 +281,24 @@ impl Link {
             ),
         };
         self.errors.retain(|(then, _)| now.saturating_sub(*then) <= COUNTER_WINDOW);
-        let each: Vec<_> = self.errors.iter().map(|(_, moved)| Some(moved.clone())).collect();
-        let moved = crate::figures::add_counters(&each.iter().collect::<Vec<_>>());
-        let listed = moved
-            .iter()
-            .flatten()
-            .map(|(name, by)| format!("{name} +{by}"))
-            .collect::<Vec<_>>()
-            .join(", ");
-        let counters = match &moved {
-            None => String::new(),
-            Some(moved) if moved.is_empty() => " The error counters stayed at zero.".into(),
-            Some(_) => format!(" Error counters moved: {listed}."),
-        };
-        LinkEvent {
-            event,
-            message: format!("{link} {what}.{counters}"),
-            counters_moved: moved.map(|moved| !moved.is_empty()),
+        let mut moved = Counters::new();
+        self.errors.iter().for_each(|(_, reading)| add_moved(&mut moved, reading));
+        let saturated = Vec::from_iter(self.saturated());
+        let is_known = !moved.is_empty() || !self.errors.is_empty() && saturated.is_empty();
+        let mut message = format!("{link} {what}.");
+        if !moved.is_empty() {
+            let listed = Vec::from_iter(moved.iter().map(|(name, by)| format!("{name} +{by}")));
+            message += &format!(" Error counters moved: {}.", listed.join(", "));
+        } else if is_known {
+            message += " The error counters stayed at zero.";
         }
+        if !saturated.is_empty() {
+            message += &format!(
+                " Errors may go unseen, because these counters are stuck at their maximum: {}. \
+                 Reset them at both ends with 'perfquery -R'.",
+                saturated.join(", ")
+            );
+        }
+        LinkEvent { event, message, counters_moved: is_known.then_some(!moved.is_empty()) }
     }
 }

@@ -1,4 +1,4 @@
-//! Where a run's threads and the kernel's work for them really ran.
+//! Where a run's threads and memory were put, and where they and the kernel's work really ran.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,12 @@ const STEERED_SOFTIRQS: f64 = 0.25;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Placement {
+    /// The CPUs that rdmeter confined the measuring threads to, written as for `--cpu`.
+    pub cpus: Option<String>,
+    /// The NUMA node that rdmeter asked the kernel to take memory from.
+    pub memory_node: Option<u32>,
+    /// Why those were chosen, or why none were.
+    pub chosen_because: Option<String>,
     /// The CPUs on which measuring threads ended.
     pub ended_on: Option<Counters>,
     /// The NUMA nodes of those CPUs.
@@ -37,6 +43,9 @@ impl Placement {
             add_counters(&runs.iter().map(|run| of(run)).collect::<Vec<_>>())
         };
         Self {
+            cpus: runs.first().and_then(|run| run.cpus.clone()),
+            memory_node: runs.first().and_then(|run| run.memory_node),
+            chosen_because: runs.first().and_then(|run| run.chosen_because.clone()),
             ended_on: sum(|run| &run.ended_on),
             nodes: sum(|run| &run.nodes),
             migrations: runs.iter().filter_map(|run| run.migrations).reduce(u64::saturating_add),
@@ -45,6 +54,26 @@ impl Placement {
             steered_to: runs.first().map_or(Vec::new(), |run| run.steered_to.clone()),
             irqbalance: runs.iter().any(|run| run.irqbalance),
         }
+    }
+
+    /// What was on another NUMA node than the port, if anything was, and what to do about it.
+    fn far_from(&self, end: &str, Port { device, numa_node, .. }: &Port) -> Option<String> {
+        let near = (*numa_node)?;
+        let flag = if end == "peer" { "--peer-" } else { "--" };
+        let far_thread = self.nodes.iter().flatten().find(|(node, _)| **node != near.to_string());
+        let (what, remedy) = match (far_thread, self.memory_node.filter(|&node| node != near)) {
+            (Some((far, _)), _) => (
+                format!("ran on NUMA node {far}"),
+                format!("Give it CPUs on node {near}, with {flag}cpu or through its cpuset."),
+            ),
+            (None, Some(far)) => (
+                format!("took its memory from NUMA node {far}"),
+                format!("Leave {flag}numa-node out to use node {near}."),
+            ),
+            (None, None) => return None,
+        };
+        let because = self.chosen_because.as_ref().map_or(String::new(), |why| format!("{why} "));
+        Some(format!("The {end} end {what}, and {device} is on node {near}. {because}{remedy}"))
     }
 
     /// How many were on the CPUs that they were steered to, and how many there were.
@@ -97,19 +126,8 @@ pub(crate) fn warnings(cell: &Cell) -> Vec<Warning> {
             );
             found.push(Warning::new("irqbalance", message));
         }
-        let Some((port, near)) = port.as_ref().and_then(|port| Some((port, port.numa_node?)))
-        else {
-            continue;
-        };
-        if let Some((far, _)) =
-            placement.nodes.iter().flatten().find(|(node, _)| **node != near.to_string())
-        {
-            let message = format!(
-                "The {end} end ran on NUMA node {far}, and {} is on node {near}: pin it to a CPU there.",
-                port.device
-            );
-            found.push(Warning::new("far-node", message));
-        }
+        let far = port.as_ref().and_then(|port| placement.far_from(end, port));
+        found.extend(far.map(|message| Warning::new("far-node", message)));
     }
     found
 }
@@ -117,6 +135,19 @@ pub(crate) fn warnings(cell: &Cell) -> Vec<Warning> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn far_threads_and_far_memory_are_each_named_with_their_reason() {
+        let port = Port { device: "mlx5_0".into(), numa_node: Some(1), ..Port::default() };
+        let far = |thread: &str, memory_node| {
+            let (nodes, chosen_because) = (Some([(thread.into(), 1)].into()), Some("Why.".into()));
+            Placement { nodes, memory_node, chosen_because, ..Placement::default() }
+                .far_from("peer", &port)
+        };
+        assert_eq!(far("1", Some(1)), None);
+        assert!(far("0", None).unwrap().contains("node 0, and mlx5_0 is on node 1. Why. Give"));
+        assert!(far("1", Some(0)).unwrap().contains("Leave --peer-numa-node out"));
+    }
 
     #[test]
     fn steering_that_did_not_work_is_told_from_steering_that_had_nothing_to_do() {

@@ -201,7 +201,8 @@ settings! {
     srq: Flag, "SWITCH", [Rpc];
     /// Stream both ways at once, and add the two up. Compare with --bidirectional=off,on
     bidirectional: Flag, "SWITCH", [Bw];
-    /// CPUs for this end: 2, a range such as 0-3, or any. Default: any
+    /// CPUs for this end: 2, a range such as 0-3, a set such as 0+2+4-7, or any, which with an adapter
+    /// means any on its NUMA node. Default: any
     cpu: CpuSet, "CPUS", [Lat, Bw, Rpc];
     /// CPUs for the peer. Default: any
     peer_cpu: CpuSet, "CPUS", [Lat, Bw, Rpc];
@@ -210,7 +211,7 @@ settings! {
     irq: Irq, "WHERE", [Lat, Bw, Rpc];
     /// The same at the peer. It makes --peer-cpu 1 unless told
     peer_irq: Irq, "WHERE", [Lat, Bw, Rpc];
-    /// The NUMA node for this end's memory. Default: that of its CPU
+    /// The NUMA node for this end's memory. Default: the adapter's, or with --cpu that of the CPU
     numa_node: Count<0, 1023>, "N", [Lat, Bw, Rpc];
     /// The NUMA node for the peer's memory
     peer_numa_node: Count<0, 1023>, "N", [Lat, Bw, Rpc];

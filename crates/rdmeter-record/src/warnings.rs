@@ -1,9 +1,13 @@
 //! What a reader should know before trusting a record's figures.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Count, Cpu, Host, Port, Record, Test, Transport, Virtualisation, Wait, units};
+use crate::{
+    Cell, Count, Cpu, Figures, Host, Port, Record, Test, Transport, Virtualisation, Wait, units,
+};
 
 /// An event waiter that sleeps less often than this mostly measured polling.
 const HARDLY_SLEPT_PER_OP: f64 = 0.1;
@@ -71,6 +75,7 @@ pub(crate) fn about_the_setup(record: &Record) -> Vec<Warning> {
     let mut ports = ran().flat_map(|cell| [&cell.ports.local, &cell.ports.peer]).flatten();
     found.extend(ports.find_map(Warning::software));
     found.extend(ran().find_map(slower_port));
+    found.extend(saturated_counters(ran()));
     if ran().any(|cell| cell.settings.transport == Some(Transport::Shm)) {
         let message = "shm is shared memory, not RDMA. It shows what polling and sleeping cost on \
                        this machine. With no device, the peer's process carries out each operation.";
@@ -117,6 +122,32 @@ fn slower_port(cell: &Cell) -> Option<Warning> {
     let message =
         format!("{} To measure the faster link, add {}.", facts.join(" "), flags.join(" "));
     (!facts.is_empty()).then(|| Warning::new("slower-port", message))
+}
+
+/// One warning for each port, however many cells used it.
+fn saturated_counters<'a>(cells: impl Iterator<Item = &'a Cell>) -> Vec<Warning> {
+    let mut ports = BTreeMap::<_, BTreeSet<&str>>::new();
+    for Cell { local, peer, ports: used, figures: Figures { saturated_counters, .. }, .. } in cells
+    {
+        for (host, port, names) in [
+            (local, &used.local, &saturated_counters.local),
+            (peer, &used.peer, &saturated_counters.peer),
+        ] {
+            if let Some(port) = port.as_ref().filter(|_| !names.is_empty()) {
+                let all = ports.entry((host, &port.device, port.port)).or_default();
+                all.extend(names.iter().map(String::as_str));
+            }
+        }
+    }
+    let warn = |((host, device, port), names)| {
+        let message = format!(
+            "On {host}, these counters of {device}:{port} are stuck at their maximum, so what they \
+             would have counted is unknown: {}. Reset them with 'perfquery -R -C {device} -P {port}'.",
+            Vec::from_iter(names).join(", ")
+        );
+        Warning::new("saturated-counters", message)
+    };
+    ports.into_iter().map(warn).collect()
 }
 
 fn about_cell(cell: &Cell) -> Vec<Warning> {

@@ -110,3 +110,18 @@ fn an_event_says_whether_error_counters_moved_shortly_before() {
     let event = fail(&mut watch);
     assert!(event.counters_moved == Some(false) && event.message.ends_with("stayed at zero."));
 }
+
+#[test]
+fn a_saturated_counter_makes_errors_unknown_until_another_moves() {
+    let mut watch = Watch::learned();
+    watch.see(Observation::Errors(Counters::from([("symbol_error".into(), 0)])));
+    watch.see(Observation::Errors(Counters::new()));
+    let event = watch.see(Observation::Failure("gone".into())).unwrap();
+    assert!(event.message.contains("maximum: symbol_error. Reset them"), "{event:?}");
+    assert!(!event.message.contains("stayed at zero"), "{event:?}");
+    assert_eq!((event.counters_moved, &watch.link.status.error_counters), (None, &None));
+
+    let moved = Counters::from([("link_downed".into(), 1)]);
+    watch.see(Observation::Errors(moved.clone()));
+    assert_eq!(watch.link.status.error_counters, Some(moved));
+}

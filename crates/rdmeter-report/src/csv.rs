@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::printable;
 
 /// These have names of their own in each record, and would make the columns differ.
-const UNEVEN: [&str; 3] = ["counters", "error_counters", "placement"];
+const UNEVEN: [&str; 4] = ["counters", "error_counters", "saturated_counters", "placement"];
 
 fn flatten(path: &str, value: &Value, fields: &mut Vec<String>) {
     match value.as_object() {

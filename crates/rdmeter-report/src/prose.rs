@@ -191,9 +191,12 @@ pub fn counters(cells: &[&Cell]) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, end) in ["local", "peer"].into_iter().enumerate() {
         let (mut traffic, mut errors) = (None::<Counters>, Counters::new());
+        let mut is_unknown = false;
         for figures in cells.iter().map(|cell| &cell.figures) {
             let failing = figures.error_counters.named()[index].1;
             let Some(all) = figures.counters.named()[index].1 else { continue };
+            is_unknown |=
+                failing.is_none() && !figures.saturated_counters.named()[index].1.is_empty();
             let traffic = traffic.get_or_insert_default();
             for (name, &change) in all.iter().filter(|&(_, &change)| change > 0) {
                 let is_error = failing.as_ref().is_some_and(|failing| failing.contains_key(name));
@@ -203,12 +206,12 @@ pub fn counters(cells: &[&Cell]) -> Vec<String> {
                 *total = total.saturating_add(change);
             }
         }
+        let errors = match is_unknown && errors.is_empty() {
+            true => "unknown, because a counter is stuck at its maximum".into(),
+            false => list(&errors),
+        };
         lines.extend(traffic.map(|traffic| {
-            format!(
-                "The {end} port's counters. Errors: {}. Traffic: {}.",
-                list(&errors),
-                list(&traffic)
-            )
+            format!("The {end} port's counters. Errors: {errors}. Traffic: {}.", list(&traffic))
         }));
     }
     lines

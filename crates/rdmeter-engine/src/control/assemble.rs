@@ -1,13 +1,11 @@
 //! From the two ends' reports to a run's figures.
 
-use rdmeter_record::{
-    Counters, Cpu, Ends, Figures, Histogram, Job, Measure, Port, Run, Series, Workload,
-};
+use rdmeter_record::{Cpu, Ends, Figures, Histogram, Job, Measure, Port, Run, Series, Workload};
 
 use super::message::Report;
 use crate::Result;
 use crate::error::failed;
-use crate::host::counters::is_error;
+use crate::host::counters::Changes;
 use crate::host::cpu::{Load, Usage};
 use crate::transport::{Layout, Role};
 use crate::workload::{Tally, Timed};
@@ -106,7 +104,7 @@ pub fn assemble(
         (cpu.peer.host_busy_ns, cpu.peer.host_irq_ns, cpu.peer.host_window_ns) = (None, None, None);
     }
     if shared.port {
-        counters.peer = None;
+        counters.peer = Changes::default();
     }
     if Layout::new(job, Role::Peer).is_passive() {
         (cpu.peer.sleeps_per_op, cpu.peer.empty_wakeups_per_op) = (None, None);
@@ -132,8 +130,9 @@ pub fn assemble(
         sleeps_per_op: cpu.local.sleeps_per_op,
         cpu: cpu.map(|cpu| cpu.clone().with_host_shares()),
         placement: reports.map(|report| report.placement.clone()),
-        error_counters: counters.map(|all| all.as_ref().map(errors_among)),
-        counters,
+        error_counters: counters.map(Changes::errors),
+        saturated_counters: counters.map(|changes| changes.saturated.clone()),
+        counters: counters.map(|changes| changes.counters.clone()),
     };
     let elapsed_ns = sent.iter().map(|timed| timed.elapsed_ns).max().unwrap_or(0);
     let series = counted.iter().filter_map(|timed| timed.series.clone()).reduce(add_series);
@@ -210,11 +209,6 @@ pub fn cpu(
         host_window_ns: load.map(|load| load.window_ns),
         ..Cpu::default()
     }
-}
-
-pub fn errors_among(counters: &Counters) -> Counters {
-    let moved = counters.iter().filter(|&(name, &change)| change > 0 && is_error(name));
-    moved.map(|(name, &change)| (name.clone(), change)).collect()
 }
 
 /// Intervals only ever double, so the longer is a multiple of the shorter.

@@ -6,6 +6,8 @@ use rdmeter_record::{Fabric, Job, Limit, Pages, Schedule, units};
 
 use crate::Result;
 use crate::error::unsupported;
+use crate::host::huge_pages::HugePages;
+use crate::host::memory;
 use crate::transport::{Layout, Role};
 
 /// What a measuring thread takes apart from its buffers and queues: its stack and its tallies.
@@ -51,12 +53,13 @@ impl Limits {
         let shared =
             if matches!(job.fabric, Fabric::Shm) { layout.mirrored().footprint() } else { 0 };
         let sockets = if job.is_socket() { layout.queues as u64 * SOCKET_BYTES } else { 0 };
-        let rounding = if job.pages == Pages::Huge { 2 << 20 } else { 0 };
-        let memory = layout
-            .footprint()
-            .saturating_add(shared)
-            .saturating_add(THREAD_BYTES + sockets + rounding)
-            .saturating_mul(threads);
+        let buffers = layout.footprint().saturating_add(shared);
+        let rounding = match job.pages {
+            Pages::Huge => HugePages::here().rounding(buffers as usize) as u64,
+            Pages::Normal => 0,
+        };
+        let memory =
+            buffers.saturating_add(THREAD_BYTES + sockets + rounding).saturating_mul(threads);
         let nanos = |limit| if let Limit::Time(nanos) = limit { nanos } else { 0 };
         let time = nanos(schedule.warmup).saturating_add(nanos(schedule.timed));
 
@@ -89,6 +92,14 @@ impl Limits {
                 ));
             }
         }
-        Ok(())
+        match memory::available().filter(|&available| memory > available) {
+            None => Ok(()),
+            Some(available) => Err(unsupported!(
+                "this run needs {} of memory, and the server's machine or cgroup has only {} left: \
+                 lower --size, --depth, --qps or --pool",
+                about(memory),
+                about(available)
+            )),
+        }
     }
 }

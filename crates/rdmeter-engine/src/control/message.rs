@@ -3,16 +3,15 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rdmeter_record::{
-    Clock, Counters, Finding, Job, Observation, Placement, Port, Schedule, Settings,
-};
+use rdmeter_record::{Clock, Finding, Job, Observation, Placement, Port, Schedule, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::host::counters::Changes;
 use crate::host::cpu::Load;
 use crate::host::machine::Machine;
 use crate::transport::verbs::{Beacon, Call, Echo};
-use crate::transport::{Role, Route, Setup};
+use crate::transport::{Layout, Role, Route, Setup};
 use crate::workload::Tally;
 use crate::{Error, Result};
 
@@ -70,9 +69,19 @@ pub struct Assignment {
     pub pace: Option<Duration>,
     /// The local end's address, for the peer.
     pub other: Option<Value>,
+    /// Whether both ends run under one kernel, and so compete for its CPUs.
+    #[serde(default)]
+    pub is_one_machine: bool,
 }
 
 impl Assignment {
+    /// The measuring threads that will be busy on this end's machine. A passive target's only sleep.
+    pub fn busy_threads(&self, job: &Job) -> u32 {
+        let other = self.is_one_machine.then(|| self.role.other());
+        let busy = |role: &Role| !Layout::new(job, *role).is_passive();
+        other.into_iter().chain([self.role]).filter(busy).map(|role| role.threads(job)).sum()
+    }
+
     pub fn setup(&self) -> Result<Setup> {
         let Self { role, route, secret, .. } = *self;
         // Half, so that a step that fails can say why before the controller gives up on it.
@@ -134,7 +143,8 @@ pub struct Site {
 pub struct Report {
     pub threads: Vec<Tally>,
     pub load: Option<Load>,
-    pub counters: Option<Counters>,
+    #[serde(flatten)]
+    pub counters: Changes,
     pub clock: Clock,
     pub placement: Placement,
 }

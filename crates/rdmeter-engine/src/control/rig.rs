@@ -282,6 +282,7 @@ impl<'a> Rig<'a> {
             known_port: known_port.clone(),
             pace: self.company.as_ref().and_then(|company| company.pace()),
             other: None,
+            is_one_machine: self.is_one_machine(),
         };
         Ok(Ends {
             local: assignment(Role::Local, &ports.local),

@@ -8,6 +8,7 @@ use rdmeter_record::{Cell, Counters, Limit, Observation, Schedule, Settings};
 use super::message::Order;
 use super::run::Company;
 use super::{Access, Peer, Rig, WorkerCommand};
+use crate::host::counter_names::is_saturated;
 use crate::transport::Role;
 
 /// The pause before connecting again, which doubles while that fails at once.
@@ -39,8 +40,9 @@ impl<F: FnMut(Observation)> Company for Watching<F> {
         if let Observation::Errors(counters) = &mut observation {
             let before = std::mem::replace(&mut self.1[end as usize], counters.clone());
             counters.retain(|name, count| {
+                let is_stuck = is_saturated(name, *count);
                 *count = before.get(name).map_or(0, |&before| count.saturating_sub(before));
-                *count > 0
+                *count > 0 || is_stuck
             });
         }
         (self.0.tell)(observation);
@@ -101,6 +103,8 @@ mod tests {
         {
             watching.observe(end, errors(count));
         }
-        assert_eq!(told, [0, 0, 3, 0].map(errors));
+        [65_535; 2].into_iter().for_each(|count| watching.observe(Role::Peer, errors(count)));
+        assert_eq!(told[..5], [0, 0, 3, 0, 65_533].map(errors));
+        assert_eq!(told[5], Observation::Errors([("symbol_error".into(), 0)].into()), "saturated");
     }
 }

@@ -21,7 +21,7 @@ use crate::host::steering::{Carrier, Steering};
 use crate::host::topology::Root;
 use crate::host::{Clock, placement};
 use crate::transport::{
-    Connected, Queues, Role, Route, Setup, Transport,
+    Connected, Queues, Role, Route, Transport,
     shm::Shm,
     socket::{Rsocket, Tcp, Udp},
     verbs::{Beacons, Interface, Verbs, check_ports, first_cause},
@@ -81,7 +81,7 @@ impl Supervisor {
     fn follow_orders(&self, clock: Clock, may_tune: bool) -> Result<()> {
         let assignment = match self.next_order()? {
             Order::Prepare(assignment) => assignment,
-            Order::Survey(assignment) => return self.survey(assignment.setup()?, clock),
+            Order::Survey(assignment) => return self.survey(&assignment, clock),
             _ => return Err(out_of_turn()),
         };
         let job = Job::new(&assignment.settings)?;
@@ -91,9 +91,12 @@ impl Supervisor {
                 "steering changes machine-wide settings: start rdmeter there with --allow-tuning"
             ));
         }
-        placement::pin(side.cpu)?;
+        placement::request(placement::Request {
+            cpus: side.cpu,
+            memory_node: side.numa_node,
+            busy_threads: assignment.busy_threads(&job),
+        })?;
         placement::rank_as_supervisor();
-        side.numa_node.map_or(Ok(()), placement::bind_memory)?;
         match job.fabric {
             Fabric::Verbs(_) => self.run::<Verbs>(*assignment, job, clock),
             Fabric::Shm => self.run::<Shm>(*assignment, job, clock),
@@ -138,7 +141,7 @@ impl Supervisor {
         let mut report = Report {
             threads: Vec::new(),
             load: None,
-            counters: None,
+            counters: Default::default(),
             clock: described_clock,
             placement: Placement::default(),
         };
@@ -150,9 +153,9 @@ impl Supervisor {
             std::mem::forget(threads);
             return Err(lookout.port.and_then(|port| port.outage()).map_or(error, Error::Failed));
         }
-        report.counters = lookout.port.and_then(|port| port.counters());
-        report.placement =
-            steered.finish(&report.threads.iter().map(|tally| tally.ran_on).collect::<Vec<_>>());
+        report.counters = lookout.port.map(|port| port.counters()).unwrap_or_default();
+        let ran_on: Vec<_> = report.threads.iter().map(|tally| tally.ran_on).collect();
+        report.placement = steered.finish(placement::chosen(), &ran_on);
         self.reply(Reply::Report(Box::new(report)))?;
 
         // The other end may still be sending acknowledgements, so the queues stay until then.
@@ -263,9 +266,10 @@ impl Supervisor {
     }
 
     /// Says what this end is like, and then sends and hears datagrams until it is dismissed.
-    fn survey(&self, setup: Setup, clock: Clock) -> Result<()> {
+    fn survey(&self, assignment: &Assignment, clock: Clock) -> Result<()> {
+        let (setup, threads) = (assignment.setup()?, 1 + u32::from(assignment.is_one_machine));
         let (mut findings, port) = check_ports(&setup);
-        findings.extend(check_machine(&Root::real(), &clock.describe(), port.as_ref()));
+        findings.extend(check_machine(&Root::real(), &clock.describe(), port.as_ref(), threads));
         let beacons = Beacons::open(setup);
         let listed = beacons.as_ref().map(Beacons::list).map_err(Error::clone);
         self.reply(Reply::Site(Site { findings, beacons: listed }))?;

@@ -111,13 +111,6 @@ fn virtualisation() -> (Option<Virtualisation>, Option<String>) {
     (name.is_some().then_some(Virtualisation::Virtualised), name)
 }
 
-/// Memory that can be had without swapping, in bytes.
-pub fn available_memory() -> Option<u64> {
-    let meminfo = read_line("/proc/meminfo")?;
-    let line = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    line.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

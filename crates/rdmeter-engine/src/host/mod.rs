@@ -1,11 +1,16 @@
 //! The machine: its clock, CPU accounts, port counters and description.
 
+mod affinity;
 pub(crate) mod checks;
 mod clock;
+pub(crate) mod counter_names;
 pub(crate) mod counters;
 pub(crate) mod cpu;
+pub(crate) mod huge_pages;
 pub(crate) mod machine;
 pub(crate) mod memlock;
+pub(crate) mod memory;
+pub(crate) mod numa;
 pub(crate) mod placement;
 pub(crate) mod port_watch;
 pub(crate) mod steering;
@@ -25,7 +30,8 @@ pub(crate) fn sysfs() -> PathBuf {
 /// A one-line file of sysfs or procfs, if it is there and says something.
 pub(crate) fn read_line(path: impl AsRef<Path>) -> Option<String> {
     let text = std::fs::read_to_string(path).ok()?;
-    Some(text.trim().to_owned()).filter(|line| !line.is_empty())
+    // Some kernels end a list of CPUs with a NUL, after its newline.
+    Some(text.trim_end_matches('\0').trim().to_owned()).filter(|line| !line.is_empty())
 }
 
 /// Lets this process have as much locked memory, and as many descriptors, as it may ask for.
@@ -43,4 +49,22 @@ pub(crate) fn random<const N: usize>() -> crate::Result<[u8; N]> {
     getrandom::fill(&mut bytes)
         .map_err(|cause| crate::error::failed!("no random numbers: {cause}"))?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    /// A folder with these files in it.
+    pub fn tree<'a>(
+        files: impl IntoIterator<Item = (impl AsRef<Path>, &'a str)>,
+    ) -> tempfile::TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = folder.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        folder
+    }
 }

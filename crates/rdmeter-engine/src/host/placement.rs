@@ -1,51 +1,163 @@
 //! Where a worker runs.
+//!
+//! A worker calls [`request`] before it prepares its transport. The transport calls [`near_adapter`]
+//! once it has chosen a port, and before it allocates anything. [`chosen`] then tells the record.
+//! All three act on the calling thread, as the system calls under them do, and the measuring
+//! threads inherit the result. A program that only uses a transport is never moved.
 
-use rdmeter_record::CpuSet;
-use rustix::thread::{CpuSet as Mask, sched_getaffinity, sched_setaffinity};
+use std::cell::{Cell, RefCell};
+use std::path::Path;
 
+use rdmeter_record::{CpuSet, Placement};
+
+use super::numa::{Locality, Nodes, adapter_node, prefer_memory};
+use super::{affinity, read_line, sysfs};
 use crate::Result;
 use crate::error::{Context, unsupported};
 
-/// Confines this thread, and those that it starts, to `cpus`. Call it before allocating buffers, so
-/// that they come from those CPUs' node.
-pub fn pin(cpus: CpuSet) -> Result<()> {
-    let CpuSet::Range(first, last) = cpus else { return Ok(()) };
-    let wanted = usize::from(first)..=usize::from(last);
-    let mut mask = Mask::new();
-    wanted.clone().filter(|&cpu| cpu < Mask::MAX_CPU).for_each(|cpu| mask.set(cpu));
-    // The kernel drops the CPUs that are offline or not ours, and objects only if none is left.
-    let accepted = sched_setaffinity(None, &mask).is_ok();
-    let granted = sched_getaffinity(None).context("cannot read the CPU affinity")?;
-    match wanted.into_iter().find(|&cpu| !accepted || cpu >= Mask::MAX_CPU || !granted.is_set(cpu))
-    {
-        None => Ok(()),
-        Some(cpu) => {
-            let online = super::read_line("/sys/devices/system/cpu/online").unwrap_or_default();
-            Err(unsupported!(
-                "CPU {cpu} is offline or not allowed to this process: choose among {online}"
-            ))
-        }
+/// What the user asked for. The rest is left to [`near_adapter`].
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub cpus: CpuSet,
+    pub memory_node: Option<u32>,
+    /// The measuring threads that will be busy on this machine, at either end.
+    pub busy_threads: u32,
+}
+
+thread_local! {
+    static PENDING: Cell<Option<Request>> = const { Cell::new(None) };
+    static CHOSEN: RefCell<Placement> = RefCell::default();
+}
+
+/// Does what the user asked for, or fails.
+pub fn request(request: Request) -> Result<()> {
+    let is_pinned = request.cpus != CpuSet::Any;
+    if is_pinned {
+        pin(&request.cpus.cpus())?;
+    }
+    request.memory_node.map_or(Ok(()), bind_memory)?;
+    let because = match (is_pinned, request.memory_node) {
+        (true, Some(_)) => Some("The CPUs and the memory's node were given."),
+        (true, None) => Some("The CPUs were given."),
+        (false, Some(_)) => Some("The memory's node was given."),
+        (false, None) => None,
+    };
+    CHOSEN.set(Placement {
+        cpus: is_pinned.then(|| request.cpus.to_string()),
+        memory_node: request.memory_node,
+        chosen_because: because.map(String::from),
+        ..Placement::default()
+    });
+    // Memory follows CPUs that were given, so that a far node can be measured as a whole.
+    PENDING.set(Some(request).filter(|_| !is_pinned));
+    Ok(())
+}
+
+/// Leaves this thread as it is, for a reason that goes into the record.
+pub fn leave(because: &str) {
+    PENDING.set(None);
+    CHOSEN.set(Placement { chosen_because: Some(because.into()), ..Placement::default() });
+}
+
+/// Moves this thread and its new memory to the NUMA node of the RDMA device with this folder in
+/// sysfs, as far as the request left that open. Where it cannot, the record says why.
+pub fn near_adapter(device: &Path) {
+    if let Some(request) = PENDING.take() {
+        let (nodes, node) = (Nodes::read(&sysfs()), adapter_node(device));
+        CHOSEN.set(move_to(&nodes, node, request));
     }
 }
 
-/// Has this thread, and those that it starts, take all new memory from one NUMA node.
-pub fn bind_memory(node: u32) -> Result<()> {
-    const BITS: usize = libc::c_ulong::BITS as usize;
-    let mut mask: [libc::c_ulong; 1024 / BITS] = [0; 1024 / BITS];
-    mask[node as usize / BITS] = 1 << (node as usize % BITS);
-    // SAFETY: the kernel reads one bit fewer than it is told, which is the whole mask.
-    if unsafe {
-        libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), 1024usize + 1)
-    } == 0
-    {
-        return Ok(());
+/// What was chosen for this thread, and why.
+pub fn chosen() -> Placement {
+    CHOSEN.with_borrow(Placement::clone)
+}
+
+fn move_to(nodes: &Nodes, adapter: Option<u32>, request: Request) -> Placement {
+    let mut chosen = Placement { memory_node: request.memory_node, ..Placement::default() };
+    let threads = request.busy_threads;
+    let locality = affinity::cpus().map(|allowed| nodes.locate(adapter, &allowed, threads));
+    let (about_cpus, node) = match locality {
+        Err(cause) => (format!("The CPU affinity cannot be read ({cause})."), None),
+        Ok(Locality::OneNode) => ("The machine has one NUMA node.".into(), None),
+        Ok(Locality::Unknown) => {
+            ("The kernel does not say which NUMA node the adapter is on.".into(), None)
+        }
+        // Someone has put this process elsewhere, so its memory stays with its threads.
+        Ok(Locality::NoCpus { node }) => {
+            (format!("This process may use no CPU of the adapter's node, {node}."), None)
+        }
+        Ok(Locality::TooFewCpus { node, cpus }) => {
+            let sentence = format!(
+                "The threads are not confined, because the run needs {threads} CPUs on this machine, \
+                 and may use only {} of those on the adapter's node, {node}.",
+                cpus.len()
+            );
+            (sentence, Some(node))
+        }
+        Ok(Locality::Near { node, cpus }) => match affinity::set_cpus(cpus.iter().copied()) {
+            Ok(()) => {
+                chosen.cpus = Some(CpuSet::spell(&cpus));
+                (format!("The adapter is on NUMA node {node}."), Some(node))
+            }
+            Err(cause) => {
+                (format!("The system refuses to set the CPU affinity ({cause})."), Some(node))
+            }
+        },
+    };
+    let about_memory = match node {
+        _ if request.memory_node.is_some() => " The memory's node was given.".into(),
+        None => String::new(),
+        Some(node) => match prefer_memory(node) {
+            Ok(()) => {
+                chosen.memory_node = Some(node);
+                String::new()
+            }
+            Err(reason) => format!(" Memory was not placed, because {reason}."),
+        },
+    };
+    Placement { chosen_because: Some(about_cpus + &about_memory), ..chosen }
+}
+
+/// The CPUs that this thread may run on.
+pub fn allowed_cpus() -> Result<Vec<u32>> {
+    affinity::cpus().context("cannot read the CPU affinity")
+}
+
+/// Widens this thread's affinity to all the online CPUs of its cpuset, and returns them.
+pub fn widen_to_cpuset() -> Result<Vec<u32>> {
+    affinity::set_cpus(0..=u16::MAX.into()).context("cannot set the CPU affinity")?;
+    allowed_cpus()
+}
+
+/// Confines this thread to all of `cpus`.
+fn pin(cpus: &[u32]) -> Result<()> {
+    let is_set = affinity::set_cpus(cpus.iter().copied()).is_ok();
+    let granted = allowed_cpus()?;
+    match cpus.iter().find(|cpu| !is_set || granted.binary_search(cpu).is_err()) {
+        None => Ok(()),
+        Some(cpu) => Err(unsupported!(
+            "CPU {cpu} is offline or not allowed to this process: choose among {}",
+            CpuSet::spell(&widen_to_cpuset()?)
+        )),
     }
-    let (cause, nodes) =
-        (std::io::Error::last_os_error(), super::read_line("/sys/devices/system/node/has_memory"));
-    let remedy = nodes.map_or("this kernel has no NUMA nodes".into(), |nodes| {
-        format!("the nodes with memory are {nodes}")
-    });
-    Err(unsupported!("cannot take memory from NUMA node {node}: {cause}; {remedy}"))
+}
+
+/// Has this thread take all new memory from one NUMA node.
+fn bind_memory(node: u32) -> Result<()> {
+    affinity::set_memory_policy(libc::MPOL_BIND, node).map_err(|cause| {
+        let status = read_line("/proc/self/status").unwrap_or_default();
+        let allowed = status.lines().find_map(|line| line.strip_prefix("Mems_allowed_list:"));
+        let remedy = match (cause.raw_os_error(), allowed) {
+            (Some(libc::EINVAL), Some(nodes)) => {
+                format!("the nodes with memory that this process may use are {}", nodes.trim())
+            }
+            (Some(libc::EPERM), _) => "a container needs CAP_SYS_NICE to choose one".into(),
+            (Some(libc::ENOSYS), _) => "this kernel has no NUMA nodes".into(),
+            _ => "'numactl --hardware' lists the nodes".into(),
+        };
+        unsupported!("cannot take memory from NUMA node {node}: {cause}; {remedy}")
+    })
 }
 
 /// How often this thread has been moved to another CPU, if the kernel tells.
@@ -78,5 +190,65 @@ fn change_real_time_priority(change: fn(i32) -> i32) {
                 &libc::sched_param { sched_priority: change(own.sched_priority) },
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DEFAULT: Request = Request { cpus: CpuSet::Any, memory_node: None, busy_threads: 1 };
+
+    /// Gives `test` a thread of its own, one of its CPUs, and a machine in which `node` has only that.
+    fn with_node(node: u32, test: impl FnOnce(&Nodes, u32) + Send) {
+        let mut others = affinity::cpus().unwrap();
+        let cpu = others.pop().unwrap();
+        let nodes = Nodes([(node, vec![cpu]), (900, others)].into());
+        std::thread::scope(|scope| scope.spawn(|| test(&nodes, cpu)).join().unwrap());
+    }
+
+    /// The policy as the kernel shows it beside this thread's mappings.
+    fn memory_policy() -> String {
+        let maps = read_line("/proc/thread-self/numa_maps").unwrap();
+        maps.split_whitespace().nth(1).unwrap().into()
+    }
+
+    #[test]
+    fn a_thread_and_its_memory_go_to_the_node() {
+        with_node(0, |nodes, cpu| {
+            let chosen = move_to(nodes, Some(0), DEFAULT);
+            assert_eq!((chosen.cpus, chosen.memory_node), (Some(cpu.to_string()), Some(0)));
+            assert_eq!((affinity::cpus().unwrap(), &*memory_policy()), (vec![cpu], "prefer:0"));
+        });
+    }
+
+    #[test]
+    fn a_memory_policy_that_was_inherited_is_kept() {
+        with_node(0, |nodes, cpu| {
+            affinity::set_memory_policy(libc::MPOL_INTERLEAVE, 0).unwrap();
+            let chosen = move_to(nodes, Some(0), DEFAULT);
+            assert_eq!((chosen.cpus, chosen.memory_node), (Some(cpu.to_string()), None));
+            assert!(chosen.chosen_because.unwrap().contains("started with a memory policy"));
+            assert_eq!(memory_policy(), "interleave:0");
+        });
+    }
+
+    #[test]
+    fn a_node_without_memory_still_gets_the_threads() {
+        with_node(901, |nodes, cpu| {
+            let chosen = move_to(nodes, Some(901), DEFAULT);
+            assert_eq!((affinity::cpus().unwrap(), chosen.memory_node), (vec![cpu], None));
+            assert!(chosen.chosen_because.unwrap().contains("node 901 has no memory"));
+        });
+    }
+
+    #[test]
+    fn a_cpu_that_is_not_there_is_refused_with_those_that_are() {
+        with_node(0, |_, cpu| {
+            let error = pin(&[cpu, 60_000]).unwrap_err().to_string();
+            let (cause, choices) = error.split_once("choose among ").unwrap();
+            assert!(cause.starts_with("CPU 60000 is offline"), "{error}");
+            assert!(choices.parse::<CpuSet>().unwrap().cpus().contains(&cpu));
+        });
     }
 }

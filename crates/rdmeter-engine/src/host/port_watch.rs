@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use rdmeter_record::{Counters, Port};
 
-use super::counters::{CounterMeter, is_error, read};
+use super::counter_names::{is_error, is_receiver_not_ready};
+use super::counters::{Changes, CounterMeter, read};
 use super::{read_line, sysfs};
 use crate::{Error, Result};
-
-/// Counters of packets that found no receive posted: Soft-RoCE's two, and mlx5's.
-const NOT_READY: [&str; 4] = ["rcvd_rnr_err", "send_rnr_err", "rnr_nak_retry_err", "out_of_buffer"];
 
 pub struct PortWatch {
     name: String,
@@ -42,7 +40,7 @@ impl PortWatch {
         }
     }
 
-    pub fn counters(&self) -> Option<Counters> {
+    pub fn counters(&self) -> Changes {
         self.counters.changes()
     }
 
@@ -82,8 +80,7 @@ impl PortWatch {
             // Only what still moves, since a healthy run or another job can have moved the rest.
             let meter = CounterMeter::start(self.folder.clone());
             std::thread::sleep(Duration::from_millis(150));
-            let mut moved = meter.changes()?;
-            moved.retain(|name, change| *change > 0 && is_error(name));
+            let moved = meter.changes().errors()?;
             let listed = moved
                 .iter()
                 .map(|(name, change)| format!("{name} +{change}"))
@@ -92,7 +89,7 @@ impl PortWatch {
                 match moved
                     .iter()
                     .max_by_key(|&(_, change)| change)
-                    .is_some_and(|(name, _)| NOT_READY.contains(&name.as_str()))
+                    .is_some_and(|(name, _)| is_receiver_not_ready(name))
                 {
                     true => format!(
                         "packets arrive, but the receiver is not ready for them ({listed} on {})",

@@ -50,11 +50,7 @@ impl Steering {
                 .as_ref()
                 .map_or(Vec::new(), |folder| Root::irqs_of(&folder.join("device"))),
         };
-        let own: Vec<u32> = if let CpuSet::Range(first, last) = cpus {
-            (first.into()..=last.into()).collect()
-        } else {
-            Vec::new()
-        };
+        let own = cpus.cpus();
         let steered_to = match irq {
             Irq::Any => Vec::new(),
             Irq::Same => own,
@@ -96,9 +92,10 @@ impl Steering {
         ]
     }
 
-    /// Ends the steering. Each thread gives its last CPU and its migrations.
-    pub fn finish(self, threads: &[(u32, Option<u64>)]) -> Placement {
-        let after = self.counts();
+    /// Ends the steering, and adds what happened to what was `chosen`. Each thread gives its last
+    /// CPU and its migrations.
+    pub fn finish(self, chosen: Placement, threads: &[(u32, Option<u64>)]) -> Placement {
+        let (after, nodes) = (self.counts(), self.root.nodes());
         let [interrupts, softirqs] = [0, 1].map(|kind| {
             let before = self.before[kind].as_ref()?;
             // The kernel keeps them in 32 bits.
@@ -122,7 +119,7 @@ impl Steering {
         };
         Placement {
             ended_on: tally(&Some),
-            nodes: tally(&|cpu| self.root.node_of(cpu)),
+            nodes: tally(&|cpu| nodes.of_cpu(cpu)),
             migrations: threads.iter().map(|&(_, migrations)| migrations).sum(),
             interrupts,
             softirqs,
@@ -130,6 +127,7 @@ impl Steering {
                 && !self.irqs.is_empty()
                 && self.root.runs_irqbalance(),
             steered_to: self.steered_to.clone(),
+            ..chosen
         }
     }
 }
@@ -171,8 +169,8 @@ mod tests {
             ("sys/devices/system/cpu/online".into(), "0-2,33\n".into()),
             ("sys/devices/system/cpu/cpu0/topology/thread_siblings_list".into(), "0,33\n".into()),
         ];
-        for (cpu, node) in [(0, 0), (1, 0), (2, 1), (33, 0)] {
-            files.push((format!("sys/devices/system/cpu/cpu{cpu}/node{node}"), String::new()));
+        for (node, cpus) in [(0, "0-1,33\n"), (1, "2\n")] {
+            files.push((format!("sys/devices/system/node/node{node}/cpulist"), cpus.into()));
         }
         for irq in [90, 91, 92] {
             files.push((format!("{DEVICE}/device/msi_irqs/{irq}"), "msix\n".into()));
@@ -198,14 +196,19 @@ mod tests {
             })
         };
         let untouched = masks();
-        for (irq, cpu, mask) in [(Irq::Same, 33, "00000002,00000000"), (Irq::Other, 0, "00000002")]
-        {
+        let beyond_1024 = format!("00000002,{}00000005", "00000000,".repeat(31));
+        for (irq, cpus, mask) in [
+            (Irq::Same, "33", "00000002,00000000"),
+            (Irq::Same, "0+2+1025", &beyond_1024),
+            (Irq::Other, "0", "00000002"),
+            (Irq::Other, "1+33", "00000001"),
+        ] {
             std::fs::write(root.0.join("proc/interrupts"), interrupts([u32::MAX, 0, 0])).unwrap();
             let steering =
-                Steering::start(root.clone(), &adapter, irq, CpuSet::Range(cpu, cpu)).unwrap();
+                Steering::start(root.clone(), &adapter, irq, cpus.parse().unwrap()).unwrap();
             assert_eq!(masks(), [&untouched[0], mask, &untouched[2]]);
             std::fs::write(root.0.join("proc/interrupts"), interrupts([2, 0, 70])).unwrap();
-            let placement = steering.finish(&[(2, Some(4))]);
+            let placement = steering.finish(Placement::default(), &[(2, Some(4))]);
             assert_eq!(placement.interrupts, Some([("0".into(), 3), ("33".into(), 70)].into()));
             assert_eq!(
                 (placement.nodes, placement.migrations),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::numa::Nodes;
 use super::read_line;
 
 /// A count for each CPU.
@@ -23,7 +24,7 @@ pub fn numbered(folder: &Path, prefix: &str) -> BTreeMap<u32, PathBuf> {
 }
 
 /// Reads `0-3,8`.
-fn cpu_list(path: PathBuf) -> Vec<u32> {
+pub fn cpu_list(path: PathBuf) -> Vec<u32> {
     let range = |item: &str| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         Some(first.parse().ok()?..=last.parse().ok()?)
@@ -40,8 +41,22 @@ impl Root {
         self.0.join(format!("sys/devices/system/cpu/cpu{cpu}"))
     }
 
-    pub fn node_of(&self, cpu: u32) -> Option<u32> {
-        numbered(&self.cpu(cpu), "node").into_keys().next()
+    pub fn online(&self) -> Vec<u32> {
+        cpu_list(self.0.join("sys/devices/system/cpu/online"))
+    }
+
+    /// The folder of the first CPU that is online. An offline one has no caches or idle states.
+    pub fn first_cpu(&self) -> PathBuf {
+        self.cpu(self.online().first().copied().unwrap_or(0))
+    }
+
+    /// The sysfs in which RDMA devices are, and the nodes that they refer to.
+    pub fn sysfs(&self) -> PathBuf {
+        if self.0 == Path::new("/") { super::sysfs() } else { self.0.join("sys") }
+    }
+
+    pub fn nodes(&self) -> Nodes {
+        Nodes::read(&self.sysfs())
     }
 
     /// A CPU that is none of `taken`: if possible on their node, and on none of their cores.
@@ -50,12 +65,11 @@ impl Root {
             .iter()
             .flat_map(|&cpu| cpu_list(self.cpu(cpu).join("topology/thread_siblings_list")))
             .collect();
-        let node = self.node_of(*taken.first()?);
-        let online = cpu_list(self.0.join("sys/devices/system/cpu/online"))
-            .into_iter()
-            .filter(|cpu| !taken.contains(cpu));
+        let nodes = self.nodes();
+        let node = nodes.of_cpu(*taken.first()?);
+        let online = self.online().into_iter().filter(|cpu| !taken.contains(cpu));
         // From the top, because the other end and the machine's own work tend to be at the bottom.
-        online.max_by_key(|cpu| (self.node_of(*cpu) == node, !siblings.contains(cpu)))
+        online.max_by_key(|cpu| (nodes.of_cpu(*cpu) == node, !siblings.contains(cpu)))
     }
 
     /// The sizes of the caches for data, from the first level up.
@@ -64,7 +78,7 @@ impl Root {
             read_line(cache.join("type")).filter(|kind| kind != "Instruction")?;
             rdmeter_record::units::parse_bytes(&read_line(cache.join("size"))?).ok()
         };
-        numbered(&self.cpu(0).join("cache"), "index").into_values().filter_map(size).collect()
+        numbered(&self.first_cpu().join("cache"), "index").into_values().filter_map(size).collect()
     }
 
     pub fn runs_irqbalance(&self) -> bool {

@@ -9,11 +9,11 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mun
 
 use crate::Result;
 use crate::error::{Context, unsupported};
+use crate::host::huge_pages::HugePages;
 
+/// The unit in which buffers are laid out, which both ends must agree on. The kernel's pages are
+/// this size or a multiple of it.
 pub const PAGE: usize = 4096;
-pub const HUGE_PAGE: usize = 2 << 20;
-pub const RESERVE_HUGE_PAGES: &str =
-    "reserve some with 'sysctl vm.nr_hugepages=N', or use --pages normal";
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Zeroed memory with every page present, so that no run pays for a first touch.
@@ -42,13 +42,21 @@ impl Mapping {
             mmap(ptr::null_mut(), len, ACCESS, MapFlags::SHARED | MapFlags::POPULATE, file, 0)
         } {
             Err(_) if pages == Pages::Huge => {
-                Err(unsupported!("shm has too few huge pages: {RESERVE_HUGE_PAGES}"))
+                Err(unsupported!("shm has too few huge pages: {}", HugePages::here().advice(len)))
             }
             base => Ok(Arc::new(Self {
                 base: base.context(cannot_map(len))?.cast(),
                 mapped: len,
                 skipped: 0,
             })),
+        }
+    }
+
+    /// The memory that [`Self::private`] takes for `len` bytes.
+    pub fn private_len(len: usize, pages: Pages) -> usize {
+        match pages {
+            Pages::Normal => len,
+            Pages::Huge => len.next_multiple_of(HugePages::here().rounding(len)),
         }
     }
 
@@ -66,18 +74,22 @@ impl Mapping {
                 anonymous(len, MapFlags::empty())?.filled(len, Advice::LinuxNoHugepage),
             ));
         }
-        let len = len.next_multiple_of(HUGE_PAGE);
-        if let Ok(reserved) =
-            anonymous(len, MapFlags::HUGETLB | MapFlags::HUGE_2MB | MapFlags::POPULATE)
+        let huge = HugePages::here();
+        if let Some(size) = huge.reserved(len)
+            && let Some(flags) = MapFlags::hugetlb_with_size_log2(size.ilog2())
+            && let Ok(reserved) = anonymous(len.next_multiple_of(size), flags | MapFlags::POPULATE)
         {
             return Ok(Arc::new(reserved));
         }
+        let none = || unsupported!("the kernel has no huge pages to give: {}", huge.advice(len));
+        let size = huge.transparent.ok_or_else(none)?;
+        let rounded = len.next_multiple_of(size);
         let (mut mapping, before) =
-            (anonymous(len + HUGE_PAGE, MapFlags::empty())?, transparent_bytes());
-        mapping.skipped = mapping.base.align_offset(HUGE_PAGE);
-        let mapping = mapping.filled(len, Advice::LinuxHugepage);
-        if transparent_bytes() < before + len {
-            return Err(unsupported!("the kernel has no huge pages to give: {RESERVE_HUGE_PAGES}"));
+            (anonymous(rounded + size, MapFlags::empty())?, transparent_bytes());
+        mapping.skipped = mapping.base.align_offset(size);
+        let mapping = mapping.filled(rounded, Advice::LinuxHugepage);
+        if transparent_bytes() < before + rounded {
+            return Err(none());
         }
         Ok(Arc::new(mapping))
     }

@@ -10,7 +10,7 @@ use super::Layout;
 use super::mapping::{Mapping, PAGE};
 use crate::Result;
 use crate::error::unsupported;
-use crate::host::machine::available_memory;
+use crate::host::memory;
 
 pub(crate) const CACHE_LINE: usize = 64;
 /// Odd, so that it visits every slot of a cold pool, in an order that no prefetcher follows.
@@ -145,9 +145,10 @@ impl Buffers {
     /// Refuses a run whose buffers would push the machine into swapping or killing processes.
     pub(super) fn check_room(bytes_per_thread: usize, threads: u32) -> Result<()> {
         let needed = (bytes_per_thread as u64).saturating_mul(threads.into());
-        match available_memory() {
+        match memory::available() {
             Some(available) if needed > available / 2 => Err(unsupported!(
-                "the buffers need {} MiB, more than half of the {} MiB available: \
+                "the buffers need {} MiB, more than half of the {} MiB that the machine and \
+                 its cgroup have available: \
                  lower --size, --qps or --threads",
                 needed >> 20,
                 available >> 20
@@ -158,7 +159,7 @@ impl Buffers {
 
     /// Private buffers for each of `threads`.
     pub(super) fn private(layout: &Layout, threads: u32) -> Result<Vec<Self>> {
-        Self::check_room(Self::len(layout), threads)?;
+        Self::check_room(Mapping::private_len(Self::len(layout), layout.pages), threads)?;
         (0..threads)
             .map(|_| {
                 Ok(Self::within(Mapping::private(Self::len(layout), layout.pages)?, 0, layout))

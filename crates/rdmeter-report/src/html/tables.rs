@@ -40,11 +40,29 @@ fn shares(counts: &Option<Counters>) -> Option<String> {
     each.reduce(|all, next| format!("{all}, {next}"))
 }
 
+/// A node's CPUs can be a hundred separate numbers.
+fn abridged(cpus: &str) -> String {
+    match cpus.split('+').collect::<Vec<_>>()[..] {
+        [first, second, _, _, .., last] => format!("{first}+{second}+…+{last}"),
+        _ => cpus.into(),
+    }
+}
+
 const PLACEMENT: &[Column] = &[
     Column {
         heading: "p50",
         meaning: "the median time",
         show: |cell| cell.figures.latency_ns.as_ref()?.p50.map(units::time),
+    },
+    Column {
+        heading: "local CPUs",
+        meaning: "the CPUs that this end was confined to",
+        show: |cell| cell.figures.placement.local.cpus.as_deref().map(abridged),
+    },
+    Column {
+        heading: "memory",
+        meaning: "the NUMA node that its memory was asked from",
+        show: |cell| Some(cell.figures.placement.local.memory_node?.to_string()),
     },
     Column {
         heading: "local thread",
@@ -67,6 +85,16 @@ const PLACEMENT: &[Column] = &[
         show: |cell| shares(&cell.figures.placement.local.softirqs),
     },
     Column {
+        heading: "peer CPUs",
+        meaning: "the same for the far end",
+        show: |cell| cell.figures.placement.peer.cpus.as_deref().map(abridged),
+    },
+    Column {
+        heading: "memory",
+        meaning: "",
+        show: |cell| Some(cell.figures.placement.peer.memory_node?.to_string()),
+    },
+    Column {
         heading: "peer thread",
         meaning: "the CPUs on which its runs ended",
         show: |cell| shares(&cell.figures.placement.peer.ended_on),
@@ -83,7 +111,7 @@ const PLACEMENT: &[Column] = &[
     },
 ];
 
-/// Where things ran, if any cell asked for a place.
+/// Where things ran, if any cell asked for a place or was given one.
 pub fn placement(record: &Record, cells: &[&Cell], varying: &[&Setting]) -> Option<Markup> {
     let places = || {
         rdmeter_record::SETTINGS.iter().filter(|setting| {
@@ -91,7 +119,10 @@ pub fn placement(record: &Record, cells: &[&Cell], varying: &[&Setting]) -> Opti
         })
     };
     let is_placed = |cell: &&Cell| {
-        places().any(|setting| setting.show(&cell.settings).is_some_and(|value| value != "any"))
+        let ends = cell.figures.placement.named();
+        ends.iter().any(|(_, end)| end.cpus.is_some() || end.memory_node.is_some())
+            || places()
+                .any(|setting| setting.show(&cell.settings).is_some_and(|value| value != "any"))
     };
     cells.iter().any(is_placed).then(|| table(&Sheet::of(record, cells, varying, PLACEMENT)))
 }

@@ -1,11 +1,13 @@
 //! From what one end measured to a row of perftest's table, and to a run of the record.
 
 use rdmeter_record::perftest::{Length, Row, Trial};
-use rdmeter_record::{Counters, Ends, Figures, Histogram, Host, QpType, Run, Test, units};
+use rdmeter_record::{Ends, Figures, Histogram, Host, QpType, Run, Test, units};
 
 use super::stint::Lap;
-use crate::control::assemble::{cpu, errors_among, rate};
+use crate::control::assemble::{cpu, rate};
+use crate::host::counters::Changes;
 use crate::host::cpu::Load;
+use crate::host::placement;
 use crate::transport::verbs::GRH_LEN;
 use crate::workload::Timed;
 
@@ -79,7 +81,7 @@ fn lost(trial: &Trial, (tally, _): &Lap) -> Option<u64> {
 }
 
 /// `row` has both directions.
-pub fn run(trial: &Trial, row: &Row, lap: &Lap, counters: Option<Counters>) -> Run {
+pub fn run(trial: &Trial, row: &Row, lap: &Lap, counters: Changes) -> Run {
     let (tally, load) = lap;
     let own = tally.outgoing.as_ref().or(tally.incoming.as_ref());
     let sent_per_s = rate(&Vec::from_iter(&tally.outgoing));
@@ -102,8 +104,10 @@ pub fn run(trial: &Trial, row: &Row, lap: &Lap, counters: Option<Counters>) -> R
         lost: lost(trial, lap),
         sleeps_per_op: cpu.sleeps_per_op,
         cpu: Ends { local: cpu, ..Ends::default() },
-        error_counters: Ends { local: counters.as_ref().map(errors_among), peer: None },
-        counters: Ends { local: counters, peer: None },
+        error_counters: Ends { local: counters.errors(), peer: None },
+        counters: Ends { local: counters.counters, peer: None },
+        saturated_counters: Ends { local: counters.saturated, peer: Vec::new() },
+        placement: Ends { local: placement::chosen(), ..Ends::default() },
         ..Figures::default()
     };
     Run {

@@ -9,7 +9,7 @@ use rdmeter_record::{Job, Op, Plan, Port, QpType, Test};
 
 use super::handshake::Handshake;
 use super::line::Line;
-use super::{News, layout};
+use super::{Affinity, News, layout};
 use crate::error::failed;
 use crate::transport::Layout;
 use crate::transport::verbs::{Endpoint, VerbsQueues};
@@ -33,11 +33,13 @@ pub struct Meeting<'a> {
 impl<'a> Meeting<'a> {
     pub fn hold(
         trial: &'a Trial,
+        affinity: Affinity,
         interrupted: &'a AtomicBool,
         tell: &mut impl FnMut(News<'_>),
     ) -> Result<(Self, VerbsQueues)> {
         let (line, port, route) = Line::open(trial, || tell(News::Waiting))?;
         let (tool, (own, folder)) = (trial.tool, port.describe());
+        affinity.apply(trial, route, &folder.join("../.."))?;
         if port.is_iwarp()
             && (trial.contact.cm != ThroughCm::Everything
                 || tool.op == Op::Send && tool.test == Test::Bw)

@@ -1,6 +1,7 @@
 //! One end of a run whose other end is perftest, or takes itself for it. The loops are rdmeter's
 //! own, and this is the order in which perftest does things around them.
 
+mod affinity;
 mod figures;
 mod handshake;
 mod keys;
@@ -18,6 +19,7 @@ use rdmeter_record::{Host, Record, Warning};
 use crate::Result;
 use crate::host::Clock;
 use crate::host::machine::Machine;
+pub use affinity::Affinity;
 use meeting::Meeting;
 use session::Session;
 
@@ -35,15 +37,21 @@ pub enum News<'a> {
 
 /// Does one end's part. It fails only if no queue pair was connected: after that, the record says
 /// what went wrong. It stops once `interrupted` is set.
-pub fn run(
+pub fn run(trial: &Trial, interrupted: &AtomicBool, tell: impl FnMut(News<'_>)) -> Result<Record> {
+    run_with_affinity(trial, Affinity::default(), interrupted, tell)
+}
+
+/// As [`run`], with a say in where the calling thread and its memory go.
+pub fn run_with_affinity(
     trial: &Trial,
+    affinity: Affinity,
     interrupted: &AtomicBool,
     mut tell: impl FnMut(News<'_>),
 ) -> Result<Record> {
     crate::host::raise_limits();
     let clock = Clock::calibrated();
     let host = Host { clock: Some(clock.describe()), ..Machine::this().host };
-    let (meeting, queues) = Meeting::hold(trial, interrupted, &mut tell)?;
+    let (meeting, queues) = Meeting::hold(trial, affinity, interrupted, &mut tell)?;
     for warning in
         [Warning::emulated(&host), Warning::software(&meeting.agreement.port)].into_iter().flatten()
     {

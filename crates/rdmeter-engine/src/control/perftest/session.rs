@@ -1,13 +1,14 @@
 //! From connected queue pairs to the record: each size in turn, between perftest's barriers.
 
 use rdmeter_record::perftest::{Agreement, Length, Row, Sizes, Trial};
-use rdmeter_record::{Cell, Counters, Ends, Host, Job, Op, Plan, Port, Record, Run, Test};
+use rdmeter_record::{Cell, Ends, Host, Job, Op, Plan, Port, Record, Run, Test};
 
 use super::meeting::Meeting;
 use super::stint::{Lap, Stint};
 use super::{News, figures};
 use crate::error::failed;
 use crate::host::Clock;
+use crate::host::counters::Changes;
 use crate::host::cpu::LoadMeter;
 use crate::host::port_watch::PortWatch;
 use crate::transport::Role;
@@ -90,7 +91,7 @@ impl<'a, T: FnMut(News<'_>)> Session<'a, T> {
                 figures::far_size(trial, &lap).filter(|_| !trial.posts()).unwrap_or(job.size);
             let row = figures::row(trial, size, &lap, &results.host);
             if is_endless {
-                results.show(cell, row.clone(), &lap, None);
+                results.show(cell, row.clone(), &lap, Changes::default());
             }
             measured = Some((row, lap));
         })?;
@@ -130,7 +131,7 @@ impl<'a, T: FnMut(News<'_>)> Session<'a, T> {
             let theirs = self.meeting.handshake.trade_rows(&Row::default(), self.trial.unit)?;
             let row =
                 Row { machine_pct: figures::machine_pct(&self.results.host, lap.1), ..theirs };
-            self.results.show(self.meeting.plan.cells.len() - 1, row, &lap, None);
+            self.results.show(self.meeting.plan.cells.len() - 1, row, &lap, Changes::default());
         }
         self.meeting.part()
     }
@@ -153,7 +154,7 @@ impl<T: FnMut(News<'_>)> Results<'_, T> {
         }
     }
 
-    fn show(&mut self, cell: usize, row: Row, lap: &Lap, counters: Option<Counters>) {
+    fn show(&mut self, cell: usize, row: Row, lap: &Lap, counters: Changes) {
         let size = &mut self.record.cells[cell].settings.size;
         if std::mem::replace(size, row.size.try_into().ok()) != *size {
             (self.tell)(News::Remark(format!(

@@ -13,7 +13,7 @@ use super::ring::{Arming, Ring};
 use crate::Result;
 use crate::error::failed;
 use crate::transport::ledger::Ledger;
-use crate::transport::mapping::{HUGE_PAGE, Mapping};
+use crate::transport::mapping::Mapping;
 use crate::transport::{Buffers, Layout, Queues, Role, Slot, Tag};
 
 /// The start of the shared memory: two armings, then two rings for each queue. Buffers follow.
@@ -64,15 +64,16 @@ pub struct Link {
 
 impl Link {
     pub fn shared_len(layout: &Layout) -> usize {
-        let len =
-            Header::len(layout.queues) + Buffers::len(layout) + Buffers::len(&layout.mirrored());
-        if layout.pages == Pages::Huge { len.next_multiple_of(HUGE_PAGE) } else { len }
+        Header::len(layout.queues) + Buffers::len(layout) + Buffers::len(&layout.mirrored())
     }
 
     pub fn new(shared: Shared, layout: &Layout, role: Role) -> Result<Self> {
         let [memory, local_bell, peer_bell] = shared;
-        let len = Self::shared_len(layout);
-        if rustix::fs::fstat(&memory).map_err(io::Error::from)?.st_size as u64 != len as u64 {
+        let file = rustix::fs::fstat(&memory).map_err(io::Error::from)?;
+        // A file in huge pages has their size as its block size.
+        let page = if layout.pages == Pages::Huge { file.st_blksize as usize } else { 1 };
+        let len = Self::shared_len(layout).next_multiple_of(page);
+        if file.st_size as u64 != len as u64 {
             return Err(failed!("the two ends disagree on the size of the shared memory"));
         }
         let mapping = Mapping::shared(len, memory.as_fd(), layout.pages)?;

@@ -12,7 +12,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::Path;
 use std::sync::atomic;
 
 use rdmeter_record::Pages;
@@ -29,6 +28,7 @@ pub use queues::ShmQueues;
 use super::{Buffers, Connected, Layout, Role, Setup, Transport, rendezvous};
 use crate::Result;
 use crate::error::{Context, failed, unsupported};
+use crate::host::huge_pages::HugePages;
 
 /// A local thread's memory, then the eventfds that wake its local end and its peer.
 type Shared = [OwnedFd; 3];
@@ -46,10 +46,8 @@ impl Transport for Shm {
 
     fn prepare(setup: Setup, _: Option<&Option<String>>) -> Result<(Self, Option<String>)> {
         Buffers::check_room(Link::shared_len(&link_layout(&setup)), setup.job.threads())?;
-        if setup.job.pages == Pages::Huge
-            && !Path::new("/sys/kernel/mm/hugepages/hugepages-2048kB").exists()
-        {
-            return Err(unsupported!("this kernel has no huge pages of 2 MiB: use --pages normal"));
+        if setup.job.pages == Pages::Huge && HugePages::here().reserved(1).is_none() {
+            return Err(unsupported!("this kernel cannot reserve huge pages: use --pages normal"));
         }
         if setup.role == Role::Local {
             return Ok((Self { setup, listener: None }, None));
@@ -110,13 +108,14 @@ fn bell() -> rustix::io::Result<OwnedFd> {
 }
 
 fn create(layout: &Layout, peer_bell: &OwnedFd) -> rustix::io::Result<Shared> {
-    let pages = match layout.pages {
-        Pages::Huge => MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB,
-        Pages::Normal => MemfdFlags::empty(),
-    };
+    let len = Link::shared_len(layout);
+    let huge = (layout.pages == Pages::Huge).then(|| HugePages::here().reserved(len)).flatten();
+    let pages = huge.map_or(MemfdFlags::empty(), |size| {
+        MemfdFlags::HUGETLB | MemfdFlags::from_bits_retain(size.ilog2() << libc::MFD_HUGE_SHIFT)
+    });
     let memory =
         memfd_create("rdmeter-shm", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | pages)?;
-    ftruncate(&memory, Link::shared_len(layout) as u64)?;
+    ftruncate(&memory, len.next_multiple_of(huge.unwrap_or(1)) as u64)?;
     // Otherwise one end could crash the other by shrinking it.
     fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     Ok([memory, bell()?, rustix::io::fcntl_dupfd_cloexec(peer_bell, 0)?])

@@ -223,6 +223,7 @@ impl Transport for Rsocket {
 
     fn prepare(setup: Setup, other: Option<&Self::Address>) -> Result<(Self, Self::Address)> {
         let port = IpPort::choose(&setup, other.map(|(gid, _)| *gid))?;
+        crate::host::placement::near_adapter(&port.described.1.join("../.."));
         let buffers = Buffers::private(&setup.layout(), setup.threads())?;
         let (gid, mut address, mut listener) = (port.gid, port.address, None);
         if setup.role == Role::Peer {

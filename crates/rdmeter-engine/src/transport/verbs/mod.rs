@@ -92,6 +92,7 @@ impl Transport for Verbs {
             return Err(failed!("not a verbs cell"));
         };
         let (mut device, choice) = port::open(&setup, other.map(|other| other.port.gid))?;
+        crate::host::placement::near_adapter(&device.sysfs);
         let uses_cm = match options.connect {
             Connect::Control if device.is_iwarp => {
                 return Err(unsupported!("iWARP connects only through rdma_cm: use --connect cm"));

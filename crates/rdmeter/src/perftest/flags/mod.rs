@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rdmeter_record::Mtu;
+use rdmeter_engine::control::perftest::Affinity;
 use rdmeter_record::perftest::{TOOLS, Tool};
+use rdmeter_record::{CpuSet, Mtu};
 use rdmeter_report::perftest::Only;
 
 use crate::running::positive_time;
@@ -130,6 +131,16 @@ pub struct Flags {
     #[arg(help_heading = "Queues", long = "use_hugepages")]
     use_hugepages: bool,
 
+    /// Run on these CPUs, such as 0-3,8 [default: those of the adapter's NUMA node]
+    #[arg(help_heading = "Placement", long = "pin_cores", value_name = "CPUS", value_parser = cpus)]
+    pin_cores: Option<CpuSet>,
+    /// Run on this NUMA node, and take all memory from it
+    #[arg(help_heading = "Placement", long = "numa_node", value_name = "N", value_parser = within(0..=1023u32), conflicts_with = "pin_cores")]
+    numa_node: Option<u32>,
+    /// Do not move to the adapter's NUMA node
+    #[arg(help_heading = "Placement", long = "disable_numa")]
+    disable_numa: bool,
+
     /// Gb/sec in place of MB/sec
     #[arg(help_heading = "Output", long = "report_gbits")]
     report_gbits: bool,
@@ -200,7 +211,22 @@ fn size(text: &str) -> Result<u32, String> {
         .ok_or("write a size below 2048M, such as 64, 4K or 1M".into())
 }
 
+fn cpus(text: &str) -> Result<CpuSet, String> {
+    let cpus = text.replace(',', "+").parse().ok().filter(|&cpus| cpus != CpuSet::Any);
+    cpus.ok_or("write CPUs and ranges of them with commas between, such as 0-3,8".into())
+}
+
 impl Flags {
+    /// In perftest's order of precedence.
+    pub fn affinity(&self) -> Affinity {
+        match (self.pin_cores, self.numa_node) {
+            (Some(cpus), _) => Affinity::Cpus(cpus),
+            _ if self.disable_numa => Affinity::Unchanged,
+            (None, Some(node)) => Affinity::Node(node),
+            (None, None) => Affinity::NearAdapter,
+        }
+    }
+
     pub fn only(&self) -> Option<Only> {
         self.output.as_deref().map(|figure| match figure {
             "bandwidth" => Only::Bandwidth,
