@@ -61,10 +61,13 @@ impl Placement {
         let near = (*numa_node)?;
         let flag = if end == "peer" { "--peer-" } else { "--" };
         let far_thread = self.nodes.iter().flatten().find(|(node, _)| **node != near.to_string());
-        let (what, remedy) = match (far_thread, self.memory_node.filter(|&node| node != near)) {
+        let because = self.chosen_because.as_ref().map_or(String::new(), |why| format!("{why} "));
+        let (what, advice) = match (far_thread, self.memory_node.filter(|&node| node != near)) {
             (Some((far, _)), _) => (
                 format!("ran on NUMA node {far}"),
-                format!("Give it CPUs on node {near}, with {flag}cpu or through its cpuset."),
+                format!(
+                    "{because}Give it CPUs on node {near}, with {flag}cpu or through its cpuset."
+                ),
             ),
             (None, Some(far)) => (
                 format!("took its memory from NUMA node {far}"),
@@ -72,8 +75,7 @@ impl Placement {
             ),
             (None, None) => return None,
         };
-        let because = self.chosen_because.as_ref().map_or(String::new(), |why| format!("{why} "));
-        Some(format!("The {end} end {what}, and {device} is on node {near}. {because}{remedy}"))
+        Some(format!("The {end} end {what}, and {device} is on node {near}. {advice}"))
     }
 
     /// How many were on the CPUs that they were steered to, and how many there were.

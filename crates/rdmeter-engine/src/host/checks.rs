@@ -103,9 +103,13 @@ fn numa(
 ) -> Finding {
     let nodes = root.nodes();
     let place = |node| format!("{device} is on node {node}");
-    let widen = |node| match CpuSet::spell(&nodes.cpus_among(node, &root.online())) {
+    let remedy = |node| match nodes.cpus_among(node, &root.online()) {
         cpus if cpus.is_empty() => "use an adapter on a node that has CPUs online".into(),
-        cpus => format!("widen rdmeter's cpuset or affinity; the node's online CPUs are {cpus}"),
+        cpus if cpus.len() < threads as usize => "run the other end on another machine".into(),
+        cpus => format!(
+            "widen rdmeter's cpuset or affinity; the node's online CPUs are {}",
+            CpuSet::spell(&cpus)
+        ),
     };
     match nodes.locate(*numa_node, allowed, threads) {
         Locality::OneNode => Finding::ok("numa", "one node"),
@@ -129,7 +133,7 @@ fn numa(
         }
         Locality::NoCpus { node } => {
             let message = format!("{}, and this process may use no CPU there", place(node));
-            Finding::warn("numa", message, widen(node))
+            Finding::warn("numa", message, remedy(node))
         }
         Locality::TooFewCpus { node, cpus } => {
             let message = format!(
@@ -138,7 +142,7 @@ fn numa(
                 place(node),
                 CpuSet::spell(&cpus)
             );
-            Finding::warn("numa", message, widen(node))
+            Finding::warn("numa", message, remedy(node))
         }
         Locality::Near { node, cpus } => {
             let message = format!("{}, so runs use CPUs {}", place(node), CpuSet::spell(&cpus));
@@ -200,16 +204,18 @@ mod tests {
     #[test]
     fn the_numa_check_says_what_a_run_will_do() {
         let folder = tree([
-            ("sys/devices/system/cpu/online", "1-6\n"),
+            ("sys/devices/system/cpu/online", "1-6,8\n"),
             ("sys/devices/system/node/node0/cpulist", "0,2,4,6\n"),
             ("sys/devices/system/node/node1/cpulist", "1,3,5,7\n"),
             ("sys/devices/system/node/node2/cpulist", "\n"),
+            ("sys/devices/system/node/node3/cpulist", "8\n"),
         ]);
         for (numa_node, allowed, status, told) in [
             (Some(1), &[1, 2, 3, 4][..], Health::Ok, "so runs use CPUs 1+3"),
             (Some(1), &[2, 4], Health::Warn, "online CPUs are 1+3+5"),
             (Some(1), &[2, 3], Health::Warn, "only CPU 3"),
             (Some(2), &[2, 3], Health::Warn, "a node that has CPUs"),
+            (Some(3), &[2, 8], Health::Warn, "on another machine"),
             (None, &[1, 2, 3, 4], Health::Warn, "--cpu 2,1 "),
             (None, &[2, 4], Health::Ok, "does not say"),
         ] {

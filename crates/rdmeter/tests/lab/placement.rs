@@ -84,6 +84,25 @@ fn huge_pages_are_real_or_refused() {
 }
 
 #[test]
+fn a_run_that_does_not_fit_an_enclosing_cgroup_is_refused_and_not_killed() {
+    let run = |command: &str| {
+        let script = format!(
+            "groups=$(mktemp -d); mount -t cgroup2 none $groups; cd $groups; echo +memory >cgroup.subtree_control
+            mkdir -p job/step; echo 200M >job/memory.max; echo $$ >job/step/cgroup.procs; cd /
+            {command} --transport tcp --buffers cold --rounds 1 --count 20"
+        );
+        turn().run("6.12", &script)
+    };
+    run("rdmeter bw --pool 16M").exits(0);
+    run("rdmeter bw --pool 256M").exits(1).says("the machine and its cgroup have available");
+    let served = "rdmeter serve --no-auth --listen 127.0.0.1:7717 >/dev/null 2>&1 &
+        trap \"kill $!\" EXIT; echo $$ >$groups/cgroup.procs
+        until rdmeter lat 127.0.0.1:7717 --transport tcp --rounds 1 --count 1 --wait event; do sleep 0.2; done
+        rdmeter bw 127.0.0.1:7717 --pool 256M";
+    run(served).exits(1).says("the server's machine or cgroup has only");
+}
+
+#[test]
 fn every_recipe_runs() {
     let page = include_str!("../../../../docs/recipes.md").replace("\\\n", " ");
     let commands: Vec<&str> = page.lines().filter_map(|line| line.strip_prefix("$ ")).collect();
