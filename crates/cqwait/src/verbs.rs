@@ -1,7 +1,7 @@
 //! A [`Source`] for a raw `ibv_cq` from any binding of libibverbs.
 //!
 //! cqwait links no library itself. It calls `ibv_get_cq_event` and `ibv_ack_cq_events`, which the
-//! program's own binding supplies, and reaches the rest through the device's table of operations,
+//! program links or passes as [`EventCalls`], and reaches the rest through the device's table of operations,
 //! as the inline functions of `verbs.h` do.
 
 use std::ffi::{c_int, c_uint, c_void};
@@ -93,6 +93,15 @@ unsafe extern "C" {
     fn ibv_ack_cq_events(cq: *mut c_void, count: c_uint);
 }
 
+/// The two functions of libibverbs that a [`RawCq`] calls, for a program that loads it at run time.
+#[derive(Clone, Copy, Debug)]
+pub struct EventCalls {
+    /// `ibv_get_cq_event`
+    pub get: unsafe extern "C" fn(*mut c_void, *mut *mut c_void, *mut *mut c_void) -> c_int,
+    /// `ibv_ack_cq_events`
+    pub ack: unsafe extern "C" fn(*mut c_void, c_uint),
+}
+
 /// A borrowed `ibv_cq` with a completion channel of its own, whose events nothing else takes.
 ///
 /// Drop it before the queue is destroyed: `ibv_destroy_cq` blocks until every event is acked, and
@@ -103,6 +112,7 @@ pub struct RawCq {
     channel: NonNull<ChannelHead>,
     poll_cq: PollCq,
     req_notify_cq: ReqNotifyCq,
+    calls: EventCalls,
     /// Set from arming until its event is taken. A queue cannot be disarmed.
     armed: Option<Notify>,
     unacked: c_uint,
@@ -122,6 +132,22 @@ impl RawCq {
     ///
     /// `cq` points to an `ibv_cq` that outlives the result.
     pub unsafe fn new<T>(cq: NonNull<T>) -> io::Result<Self> {
+        // SAFETY: as the caller promises. This is generic, so only its callers need the symbols.
+        unsafe {
+            Self::with_calls(cq, EventCalls { get: ibv_get_cq_event, ack: ibv_ack_cq_events })
+        }
+    }
+
+    /// As [`Self::new`], for a program that does not link libibverbs.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the queue has no completion channel.
+    ///
+    /// # Safety
+    ///
+    /// `cq` points to an `ibv_cq` that outlives the result, and `calls` are those of its library.
+    pub unsafe fn with_calls<T>(cq: NonNull<T>, calls: EventCalls) -> io::Result<Self> {
         // SAFETY: the caller vouches for the queue, and a queue's context outlives it.
         let (channel, poll_cq, req_notify_cq) = unsafe {
             let head = cq.cast::<CqHead>().as_ref();
@@ -131,7 +157,8 @@ impl RawCq {
             let remedy = "the queue has no completion channel: pass one to ibv_create_cq";
             io::Error::new(io::ErrorKind::InvalidInput, remedy)
         })?;
-        let raw = Self { cq: cq.cast(), channel, poll_cq, req_notify_cq, armed: None, unacked: 0 };
+        let raw =
+            Self { cq: cq.cast(), channel, poll_cq, req_notify_cq, calls, armed: None, unacked: 0 };
         rustix::io::ioctl_fionbio(raw.descriptor(), true)?;
         Ok(raw)
     }
@@ -178,7 +205,7 @@ impl RawCq {
 
     fn ack(&mut self) {
         // SAFETY: the queue is alive, and exactly this many of its events are unacked.
-        unsafe { ibv_ack_cq_events(self.cq.as_ptr(), std::mem::take(&mut self.unacked)) }
+        unsafe { (self.calls.ack)(self.cq.as_ptr(), std::mem::take(&mut self.unacked)) }
     }
 }
 
@@ -217,7 +244,7 @@ impl Source for RawCq {
         let (mut cq, mut user) = (ptr::null_mut(), ptr::null_mut());
         // Never a raw read: mlx5 advances its arm sequence in this call.
         // SAFETY: the channel is alive, and both results have somewhere to go.
-        if unsafe { ibv_get_cq_event(self.channel.as_ptr().cast(), &mut cq, &mut user) } != 0 {
+        if unsafe { (self.calls.get)(self.channel.as_ptr().cast(), &mut cq, &mut user) } != 0 {
             let cause = io::Error::last_os_error();
             return match cause.kind() {
                 io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(()),
@@ -226,7 +253,7 @@ impl Source for RawCq {
         }
         if cq != self.cq.as_ptr() {
             // SAFETY: a queue cannot be destroyed until its event is acked, which this does.
-            unsafe { ibv_ack_cq_events(cq, 1) };
+            unsafe { (self.calls.ack)(cq, 1) };
             let remedy = "another queue shares this completion channel: give each its own";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, remedy));
         }

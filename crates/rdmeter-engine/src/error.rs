@@ -30,8 +30,11 @@ impl Error {
     pub(crate) fn finding(&self, check: &str) -> Finding {
         let text = self.to_string();
         let parts = [": ", "; "].into_iter().filter_map(|mark| text.rsplit_once(mark));
-        let (cause, remedy) =
-            parts.max_by_key(|(cause, _)| cause.len()).unwrap_or((&text, "check the kernel log"));
+        // A call's own error is part of the cause.
+        let last = parts
+            .max_by_key(|(cause, _)| cause.len())
+            .filter(|(_, rest)| !rest.contains("(os error"));
+        let (cause, remedy) = last.unwrap_or((&text, "check the kernel log"));
         Finding::fail(check, cause, remedy)
     }
 

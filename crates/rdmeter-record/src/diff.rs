@@ -6,8 +6,18 @@ use serde_json::Value;
 use crate::{Cell, Comparison, FEWEST_ROUNDS, Pair, Record, SETTINGS, Setting, Warning, units};
 
 /// Settings that rdmeter may have chosen differently on the two occasions.
-const CHOSEN: [&str; 8] =
-    ["device", "peer_device", "connect", "inline", "blueflame", "thread_domain", "mtu", "pool"];
+const CHOSEN: [&str; 10] = [
+    "device",
+    "peer_device",
+    "connect",
+    "inline",
+    "blueflame",
+    "thread_domain",
+    "mtu",
+    "pool",
+    "post",
+    "relaxed_ordering",
+];
 /// Fields that differ from one experiment to the next on the same machine.
 const UNSTEADY: [&str; 5] = ["idle_host_pct", "hz", "cost_ns", "chosen_because", "inline"];
 
@@ -75,7 +85,7 @@ impl Record {
                     .filter_map(failure)
                     .map(|message| Warning::new("failed", message)),
             );
-            // A figure from an emulator or a stand-in must stay labelled.
+            // A figure from an emulator or a model must stay labelled.
             let labels = [
                 "emulated",
                 "software-device",

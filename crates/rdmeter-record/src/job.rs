@@ -25,6 +25,8 @@ pub struct Job {
     /// Its size, if the buffers are cold.
     pub pool: Option<u32>,
     pub pages: Pages,
+    pub post: Post,
+    pub relaxed_ordering: Switch,
     pub local: Side,
     pub peer: Side,
 }
@@ -157,6 +159,8 @@ impl Job {
             pool: (cell.buffers == Some(Buffering::Cold))
                 .then(|| cell.pool.map_or(LEAST_POOL, Size::get)),
             pages: cell.pages.unwrap_or(Pages::Normal),
+            post: cell.post.unwrap_or(Post::Auto),
+            relaxed_ordering: cell.relaxed_ordering.unwrap_or(Switch::Auto),
             local,
             peer,
         };
@@ -166,9 +170,20 @@ impl Job {
     /// Whether messages can vanish without an error.
     pub fn is_lossy(&self) -> bool {
         match &self.fabric {
-            Fabric::Verbs(verbs) => verbs.qp != QpType::Rc,
+            Fabric::Verbs(verbs) => !verbs.qp.is_reliable(),
             fabric => matches!(fabric, Fabric::Udp),
         }
+    }
+
+    /// Whether messages can overtake each other although none is lost.
+    pub fn is_unordered(&self) -> bool {
+        matches!(&self.fabric, Fabric::Verbs(verbs) if verbs.qp == QpType::Srd)
+    }
+
+    /// Whether an end learns of a message by polling memory for its last byte.
+    pub fn polls_memory(&self) -> bool {
+        self.op == Op::Write
+            && matches!(self.workload, Workload::Latency(Measure::PingPong | Measure::Delivery))
     }
 
     /// Whether a message counts as sent once it is written.

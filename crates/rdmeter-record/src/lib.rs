@@ -53,7 +53,7 @@ pub use series::Series;
 pub use settings::{Lists, SETTINGS, Setting, Settings, Test};
 pub use slo::{Slo, SloRate};
 pub use values::{
-    Buffering, Connect, Count, DeviceName, Flag, Irq, Measure, Mtu, Op, Pages, QpType,
+    Buffering, Connect, Count, DeviceName, Flag, Irq, Measure, Mtu, Op, Pages, Post, QpType,
     Registration, Size, Switch, Transport, Wait, nearest,
 };
 pub use verdict::{Estimate, FEWEST_ROUNDS, Verdict};

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Post;
+
 /// What lies between the kernel and the processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -83,11 +85,24 @@ pub struct Port {
     pub chosen_because: String,
     /// The kernel's driver.
     pub driver: Option<String>,
+    /// That driver's version. One that came with the kernel has the kernel's.
+    pub driver_version: Option<String>,
+    /// The file of libibverbs, whose name ends with the version of rdma-core.
+    pub libibverbs: Option<String>,
+    /// The file of the device's provider, whose name has its version.
+    pub provider: Option<String>,
+    /// The device's GUID, as `ibv_devinfo` prints it.
+    pub node_guid: Option<String>,
+    /// Such as `0000:3b:00.0`.
+    pub pci_address: Option<String>,
     /// The firmware's version.
     pub firmware: Option<String>,
     /// Whether software does the device's work, as in Soft-RoCE.
     pub software: bool,
-    /// `InfiniBand`, `RoCE v1`, `RoCE v2` or `iWARP`.
+    /// Whether that software is a model of an adapter, under the adapter's real provider.
+    #[serde(default)]
+    pub model: bool,
+    /// `InfiniBand`, `RoCE v1`, `RoCE v2`, `iWARP` or `EFA`.
     pub protocol: String,
     /// The network interface behind it.
     pub interface: Option<String>,
@@ -103,15 +118,19 @@ pub struct Port {
     pub inline_limit: Option<u32>,
     /// Whether this end's requests were inline. `None` if they cannot be.
     pub inline: Option<bool>,
-    /// `None` if this end posts nothing, or the device has no switch for it.
+    /// `None` if this end posts nothing, or the device has no BlueFlame or no switch for it.
     pub blueflame: Option<BlueFlame>,
     /// Whether each thread's queues had a doorbell page of their own.
     pub thread_domain: Option<bool>,
+    /// The calls that posted this end's requests.
+    pub post: Option<Post>,
+    /// Whether this end asked for PCIe relaxed ordering. No call tells whether it was granted.
+    pub relaxed_ordering: Option<bool>,
     /// The NUMA node that it is attached to.
     pub numa_node: Option<u32>,
     /// Whether rdma_cm made the connections.
     pub cm: bool,
-    /// The link's data rate, as the port reports it.
+    /// The link's data rate, from the port, or on Ethernet from its interface.
     pub link_bits_per_s: Option<f64>,
     /// The fastest active port of its machine, if that is faster and this one was not asked for by name.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::mesh::{self, Mesh};
-use crate::values::{Connect, DeviceName, Mtu, QpType, Transport};
+use crate::values::{Connect, Count, DeviceName, Mtu, QpType, Transport};
 use crate::{
     Comparison, Curve, Ends, FEWEST_ROUNDS, Figures, Histogram, Host, Plan, Port, Schedule, Series,
     Setting, Settings, Slo, WakeUp, Warning, units,
@@ -314,7 +314,13 @@ impl Cell {
             settings.blueflame = local.blueflame.map(|state| state.on.into());
             settings.thread_domain = local.thread_domain.map(Into::into);
             settings.connect = Some(if local.cm { Connect::Cm } else { Connect::Control });
-            if settings.qp != Some(QpType::Ud) {
+            (settings.post, settings.relaxed_ordering) =
+                (local.post, local.relaxed_ordering.map(Into::into));
+            // Its provider takes no request that is not signalled.
+            if local.protocol == "EFA" {
+                settings.signal_every = settings.signal_every.map(|_| Count(1));
+            }
+            if !settings.qp.is_some_and(QpType::is_datagram) {
                 settings.mtu = Mtu::try_from(u64::from(local.mtu)).ok();
             }
         }

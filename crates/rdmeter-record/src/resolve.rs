@@ -27,7 +27,8 @@ pub(crate) fn default_lists(test: Test, lists: &mut Lists) {
 /// to a value that suits everything in `lists`, so that cells compare like with like.
 pub(crate) fn complete(cell: &mut Settings, lists: &Lists) {
     let any_socket = lists.transport.iter().any(|transport| transport.is_socket());
-    let any_ud = lists.qp.contains(&QpType::Ud) && lists.transport.contains(&Transport::Verbs);
+    let [any_ud, any_srd] = [QpType::Ud, QpType::Srd]
+        .map(|qp| lists.qp.contains(&qp) && lists.transport.contains(&Transport::Verbs));
     let any_datagram = any_ud || lists.transport.contains(&Transport::Udp);
 
     if cell.test == Test::Lat {
@@ -38,7 +39,8 @@ pub(crate) fn complete(cell: &mut Settings, lists: &Lists) {
         });
     }
     let op = *cell.op.get_or_insert(match cell.measure {
-        _ if any_socket || any_ud || cell.test == Test::Rpc => Op::Send,
+        // Not every EFA device, nor every libefa, can write.
+        _ if any_socket || any_ud || any_srd || cell.test == Test::Rpc => Op::Send,
         _ if !lists.solicit_every.is_empty() => Op::WriteImm,
         Some(Measure::PingPong | Measure::Delivery) => Op::WriteImm,
         _ => Op::Write,
@@ -49,6 +51,8 @@ pub(crate) fn complete(cell: &mut Settings, lists: &Lists) {
         (None, Test::Lat | Test::Rpc) => Size(64),
         // A datagram is one packet, and RoCE on a 1,500-byte link carries 1,024 bytes.
         (None, Test::Bw) if any_datagram => Size(1 << 10),
+        // A send on srd is one packet too.
+        (None, Test::Bw) if any_srd && op == Op::Send => Size(4 << 10),
         (None, Test::Bw) => Size(64 << 10),
     });
     match cell.test {
@@ -82,6 +86,7 @@ fn complete_stream(cell: &mut Settings, size: Size) {
     let depth = cell.depth.get_or_insert(Count(at_least.max(128))).get();
     let batch = cell.batch.get_or_insert(Count(1)).get();
     cell.signal_every.get_or_insert(Count(match size.get() {
+        _ if cell.qp == Some(QpType::Srd) => 1,
         ..=SIGNAL_ALL_ABOVE => (depth / 4).max(batch).min(depth),
         _ => 1,
     }));
@@ -113,7 +118,8 @@ fn complete_rpc(cell: &mut Settings, size: Size) {
     cell.arrivals = cell.rate.map(|_| cell.arrivals.unwrap_or(Arrivals::Steady));
     cell.depth.get_or_insert(Count(if cell.rate.is_some() { 128 } else { 1 }));
     let (qps, threads) = (*cell.qps.get_or_insert(Count(1)), *cell.threads.get_or_insert(Count(1)));
-    cell.srq.get_or_insert(Flag(qps.get() * threads.get() > 1 && cell.qp != Some(QpType::Uc)));
+    let can_share = !matches!(cell.qp, Some(QpType::Uc | QpType::Srd));
+    cell.srq.get_or_insert(Flag(qps.get() * threads.get() > 1 && can_share));
 }
 
 fn complete_verbs(cell: &mut Settings, op: Op, lists: &Lists) {
@@ -124,17 +130,19 @@ fn complete_verbs(cell: &mut Settings, op: Op, lists: &Lists) {
         (cell.gid_index, cell.peer_gid_index, cell.moderation, cell.srq) = Default::default();
         (cell.connect, cell.qp, cell.inline, cell.blueflame) = Default::default();
         (cell.mtu, cell.service_level, cell.traffic_class) = Default::default();
-        (cell.mr, cell.thread_domain) = Default::default();
+        (cell.mr, cell.thread_domain, cell.post, cell.relaxed_ordering) = Default::default();
         return;
     }
     cell.connect.get_or_insert(Connect::Auto);
     cell.blueflame.get_or_insert(Switch::Auto);
     cell.thread_domain.get_or_insert(Switch::Auto);
+    cell.post.get_or_insert(Post::Auto);
+    cell.relaxed_ordering.get_or_insert(Switch::Auto);
     cell.mr.get_or_insert(Registration::Reuse);
     // An inline payload needs no registration, which would leave --mr nothing to compare.
     let usual = if lists.mr.contains(&Registration::Each) { Switch::Off } else { Switch::Auto };
     cell.inline = (!op.fetches()).then(|| cell.inline.unwrap_or(usual));
-    if *cell.qp.get_or_insert(QpType::Rc) == QpType::Ud {
+    if cell.qp.get_or_insert(QpType::Rc).is_datagram() {
         cell.mtu = None;
     }
 }

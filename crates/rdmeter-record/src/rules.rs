@@ -87,7 +87,8 @@ impl Job {
                  lower --depth, or raise --qps"
             );
         }
-        if matches!(&self.fabric, Fabric::Verbs(verbs) if verbs.srq && verbs.qp == QpType::Uc) {
+        if matches!(&self.fabric, Fabric::Verbs(verbs) if verbs.srq && matches!(verbs.qp, QpType::Uc | QpType::Srd))
+        {
             refuse!("only rc and ud can share a receive queue: use --srq off");
         }
         if let Some(open) = rpc.open_loop
@@ -127,6 +128,7 @@ impl Job {
             QpType::Uc if op.fetches() => {
                 refuse!("uc gets no answers, so there is no {op}: use --qp rc")
             }
+            QpType::Srd => self.check_srd()?,
             _ => {}
         }
         if verbs.connect == Connect::Cm {
@@ -135,10 +137,28 @@ impl Job {
         Ok(())
     }
 
+    fn check_srd(&self) -> Result<(), Impossible> {
+        if self.op.is_atomic() {
+            refuse!("srd has no atomic operations: use another --op");
+        }
+        if self.op == Op::Write && (self.verify || self.polls_memory()) {
+            refuse!(
+                "srd keeps no order, so the target cannot tell when all of a plain write has arrived: use --op write-imm or send"
+            );
+        }
+        if self.post == Post::Classic {
+            refuse!("srd is posted to only with ibv_wr_*: use --post extended");
+        }
+        if matches!(self.workload, Workload::Stream(stream) if stream.signal_every > 1) {
+            refuse!("srd signals every request: use --signal-every 1");
+        }
+        Ok(())
+    }
+
     /// Checks that rdma_cm can make this job's connections.
     pub fn check_cm(&self, verbs: &VerbsOptions) -> Result<(), Impossible> {
-        if verbs.qp == QpType::Uc {
-            refuse!("rdma_cm connects only rc and ud: use --connect control for uc");
+        if matches!(verbs.qp, QpType::Uc | QpType::Srd) {
+            refuse!("rdma_cm connects only rc and ud: use --connect control for {}", verbs.qp);
         }
         if verbs.mtu.is_some() || verbs.service_level.is_some() {
             refuse!(

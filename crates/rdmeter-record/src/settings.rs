@@ -66,7 +66,7 @@ impl Setting {
 
     /// Whether only an RDMA device has it.
     pub fn needs_verbs(&self) -> bool {
-        let keys = "device peer_device gid_index peer_gid_index connect qp inline blueflame mtu service_level traffic_class moderation srq mr thread_domain";
+        let keys = "device peer_device gid_index peer_gid_index connect qp inline blueflame mtu service_level traffic_class moderation srq mr thread_domain post relaxed_ordering";
         keys.split(' ').any(|key| key == self.key)
     }
 
@@ -143,16 +143,16 @@ settings! {
     /// How queue pairs connect: control (over rdmeter's own channel), cm (rdma_cm) or auto,
     /// which is cm on iWARP and control elsewhere
     connect: Connect, "HOW", [Lat, Bw, Rpc];
-    /// Queue pair type: rc, uc or ud. Default: rc
+    /// Queue pair type: rc, uc, ud, or srd on EFA. Default: rc; srd on EFA
     qp: QpType, "TYPE", [Lat, Bw, Rpc];
     /// What is timed: completion (post to local completion), pingpong (there and back, whole) or
     /// delivery (post to seen by the peer; one machine only). Default: completion; pingpong on sockets
     measure: Measure, "WHAT", [Lat];
     /// Operation: write, write-imm, send, read, fetch-add or cmp-swap. Default: write; write-imm
-    /// where the peer must notice it; send on sockets and ud, and always for rpc
+    /// where the peer must notice it; send on sockets, ud and srd, and always for rpc
     op: Op, "OP", [Lat, Bw, Rpc];
     /// Payload: 64, 4K, or a doubling range such as 1..4M. Atomics are always 8.
-    /// Default: 64; 64K for bw, or 1K for its datagrams
+    /// Default: 64; 64K for bw, or 1K for its datagrams and 4K for its sends on srd
     size: Size, "BYTES", [Lat, Bw, Rpc];
     /// The response's payload. Default: as --size
     response_size: Size, "BYTES", [Rpc];
@@ -164,15 +164,22 @@ settings! {
     /// When requests are due: steady, jitter:5% (of each gap), poisson, burst:32@5us, or step
     /// (the rate doubles halfway). Default: steady
     arrivals: Arrivals, "HOW", [Rpc];
-    /// Copy the payload into the request: on, off, or auto, which is on where it fits
+    /// Copy the payload into the request: on, off, or auto, which is on where that keeps the
+    /// request small: up to about 200 bytes, and in a stream about 30
     inline: Switch, "SWITCH", [Lat, Bw, Rpc];
     /// mlx5 only: write a lone, small request straight to the adapter: on, off, or auto, which
     /// leaves it to the provider
     blueflame: Switch, "SWITCH", [Lat, Bw, Rpc];
+    /// The calls that post: classic (ibv_post_send), extended (ibv_wr_*) or auto, which is
+    /// extended on srd and classic elsewhere
+    post: Post, "HOW", [Lat, Bw, Rpc];
+    /// Let the adapter's writes to the buffers pass each other on PCIe: on, off, or auto, which is
+    /// on unless an end polls memory for a write's last byte
+    relaxed_ordering: Switch, "SWITCH", [Lat, Bw, Rpc];
     /// Give each thread's queues a doorbell page of their own: on, off, or auto, which is on where
     /// the device can
     thread_domain: Switch, "SWITCH", [Lat, Bw, Rpc];
-    /// hot (one buffer) or cold (a pool that is larger than the cache). Default: hot
+    /// hot (one buffer, or one page for a stream of small messages) or cold (a pool that is larger than the cache). Default: hot
     buffers: Buffering, "HOW", [Lat, Bw];
     /// The least size of a cold pool. Default: twice the largest cache, and at least 64M
     pool: Size, "BYTES", [Lat, Bw];

@@ -110,7 +110,12 @@ choices! {
 }
 choices! {
     /// The type of queue pair.
-    QpType { Rc = "rc", Uc = "uc", Ud = "ud" }
+    QpType { Rc = "rc", Uc = "uc", Ud = "ud", Srd = "srd" }
+}
+choices! {
+    /// The calls that post requests: `ibv_post_send`, or the `ibv_wr_*` family.
+    #[non_exhaustive]
+    Post { Auto = "auto", Classic = "classic", Extended = "extended" }
 }
 choices! {
     /// What `lat` times.
@@ -146,6 +151,18 @@ impl Transport {
     /// Sockets only send, and have no completion to time.
     pub fn is_socket(self) -> bool {
         !matches!(self, Self::Verbs | Self::Shm)
+    }
+}
+
+impl QpType {
+    /// Whether every message arrives, and its completion says so.
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Srd)
+    }
+
+    /// Whether each request names its destination, so that there is no connection and no path MTU.
+    pub fn is_datagram(self) -> bool {
+        matches!(self, Self::Ud | Self::Srd)
     }
 }
 

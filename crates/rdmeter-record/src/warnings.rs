@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cell, Count, Cpu, Figures, Host, Port, Record, Test, Transport, Virtualisation, Wait, units,
+    Cell, Count, Cpu, Figures, Host, Job, Port, Record, Switch, Test, Transport, Virtualisation,
+    Wait, units,
 };
 
 /// An event waiter that sleeps less often than this mostly measured polling.
@@ -41,9 +42,11 @@ impl Warning {
 
     /// That it is no adapter, if it is none.
     pub fn software(port: &Port) -> Option<Self> {
-        let meaning = match &port.firmware {
-            Some(name) if name.starts_with("stand-in") => "It is a stand-in for testing programs.",
-            _ => {
+        let meaning = match port.model {
+            true => {
+                "It is a model under the real provider, so these times say nothing about hardware."
+            }
+            false => {
                 "Its work is done by the CPUs, partly outside the process: see the machine's share."
             }
         };
@@ -97,6 +100,15 @@ pub(crate) fn about_the_setup(record: &Record) -> Vec<Warning> {
         let message = "BlueFlame carries only a lone request of up to 256 bytes, inline payload \
                        included, so the switch changes nothing for some of these cells.";
         found.push(Warning::new("blueflame-ineligible", message));
+    }
+    let may_end_early = |cell: &Cell| {
+        cell.settings.relaxed_ordering == Some(Switch::On)
+            && Job::new(&cell.settings).is_ok_and(|job| job.polls_memory())
+    };
+    if ran().any(may_end_early) {
+        let message = "With relaxed ordering a write's last byte can land before the rest, so the \
+                       time until it is seen may be too short. Use --op write-imm, or --relaxed-ordering off.";
+        found.push(Warning::new("relaxed-last-byte", message));
     }
     found
 }

@@ -7,6 +7,8 @@ use crate::printable;
 
 /// These have names of their own in each record, and would make the columns differ.
 const UNEVEN: [&str; 4] = ["counters", "error_counters", "saturated_counters", "placement"];
+/// Settings that are newer than the first release. Their columns come last, so that no other moves.
+const LATER: [&str; 2] = ["post", "relaxed_ordering"];
 
 fn flatten(path: &str, value: &Value, fields: &mut Vec<String>) {
     match value.as_object() {
@@ -39,6 +41,7 @@ pub fn csv(records: &[(String, &Record)]) -> String {
     let settings: Vec<_> = ["test"]
         .into_iter()
         .chain(rdmeter_record::SETTINGS.iter().map(|setting| setting.key))
+        .filter(|key| !LATER.contains(key))
         .chain(["verify"])
         .collect();
 
@@ -48,10 +51,10 @@ pub fn csv(records: &[(String, &Record)]) -> String {
         .chain(&settings)
         .chain(&["runs", "error", "notes"])
         .map(|name| name.to_string());
-    let _ =
-        writer.write_record(headings.chain(figures.iter().map(|path| path[1..].replace('/', "."))));
+    let headings = headings.chain(figures.iter().map(|path| path[1..].replace('/', ".")));
+    let _ = writer.write_record(headings.chain(LATER.map(String::from)));
     for (name, record) in records {
-        // So that a figure from an emulator or a stand-in stays labelled.
+        // So that a figure from an emulator or a model stays labelled.
         let mut codes: Vec<_> =
             record.warnings.iter().map(|warning| warning.code.as_str()).collect();
         codes.sort_unstable();
@@ -75,6 +78,7 @@ pub fn csv(records: &[(String, &Record)]) -> String {
                 text(&codes.join(" ")),
             ]);
             row.extend(figures.iter().map(|path| show(measured.pointer(path))));
+            row.extend(LATER.map(|key| show(values.get(key))));
             let _ = writer.write_record(row);
         }
     }

@@ -76,7 +76,12 @@ impl Table<'_> {
                 queueing.qp.to_string().to_uppercase().into(),
             ),
             (true, "Using SRQ      ", "Using_SRQ", switch(false)),
-            (true, "PCIe relax order", "PCIe_relax_order", switch(false)),
+            (
+                true,
+                "PCIe relax order",
+                "PCIe_relax_order",
+                switch(port.relaxed_ordering == Some(true)),
+            ),
             (true, "ibv_wr* API     ", "ibv_wr_API", switch(false)),
             (*is_client || *bidirectional, "TX depth        ", "TX_depth", queueing.depth.into()),
             (queueing.batch > 1, "Post List       ", "Post_List", queueing.batch.into()),

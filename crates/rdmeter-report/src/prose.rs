@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdmeter_record::{
-    Cell, Counters, Host, Limit, Measure, Port, QpType, Record, Setting, Test, Transport, units,
+    Cell, Counters, Host, Limit, Measure, Port, Record, Setting, Test, Transport, units,
 };
 
 use crate::columns::coarse_percent;
@@ -48,7 +48,8 @@ pub fn title(record: &Record, cells: &[&Cell]) -> Option<String> {
     let is_news = |key: &str, value: &String| {
         let usual = matches!(
             (key, value.as_str()),
-            (_, "any" | "auto" | "control" | "hot" | "normal" | "reuse")
+            (_, "any" | "auto" | "control" | "hot" | "normal" | "reuse" | "classic")
+                | ("relaxed_ordering", "on")
                 | ("bidirectional" | "srq" | "moderation" | "thread_domain", "off")
                 | ("work", "0")
                 | ("batch" | "qps" | "threads", "1")
@@ -118,7 +119,7 @@ pub fn schedule(record: &Record) -> Option<String> {
 /// What a table's times or rates are. Cells for which this differs go in different tables.
 pub fn timed(cell: &Cell) -> &'static str {
     let settings = &cell.settings;
-    let lossy = settings.qp.is_some_and(|qp| qp != QpType::Rc);
+    let lossy = settings.qp.is_some_and(|qp| !qp.is_reliable());
     match (settings.test, settings.measure) {
         (Test::Bw, _) => "Counted: payload that was delivered, in both directions if both stream.",
         (Test::Rpc, _) if settings.rate.is_some() => {

@@ -7,6 +7,7 @@ use rdmeter_engine::control::{Peer, examine};
 use rdmeter_record::{Checkup, Count, DeviceName, Health, Lists, Plan, Test};
 
 use crate::running::positive_time;
+use crate::settings::suit_to_adapters;
 use crate::{Failure, Outcome, console};
 
 #[derive(clap::Args)]
@@ -46,9 +47,9 @@ pub fn run(options: Options) -> Outcome {
         peer_device: options.peer_device.into_iter().collect(),
         gid_index: options.gid_index.into_iter().collect(),
         peer_gid_index: options.peer_gid_index.into_iter().collect(),
-        ..Lists::parse("transport=verbs op=write wait=event").map_err(Failure::Usage)?
+        ..Lists::parse("transport=verbs wait=event").map_err(Failure::Usage)?
     };
-    let settings = &Plan::new(Test::Lat, &lists, true, 0)?.cells[0];
+    let settings = &Plan::new(Test::Lat, &suit_to_adapters(lists), true, 0)?.cells[0];
     let access = crate::access(false, options.timeout);
     let checkup =
         &examine(&crate::worker_command(false), options.peer.as_ref(), &access, settings)?;

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use rdmeter_record::{Goal, Limit, Lists, Plan, Record, Schedule, Test, units};
 
+use crate::settings::suit_to_adapters;
 use crate::views::{Files, Views};
 use crate::{Failure, Outcome, console};
 
@@ -49,7 +50,7 @@ impl Running {
     pub fn plan(&self, test: Test, lists: &Lists) -> Result<Plan, Failure> {
         // Below 2^32, so that it survives JSON readers that have only floats.
         let seed = self.seed.map_or_else(|| getrandom::u32().map(u64::from), Ok)?;
-        let mut plan = Plan::new(test, lists, self.verify, seed)
+        let mut plan = Plan::new(test, &suit_to_adapters(lists.clone()), self.verify, seed)
             .map_err(|reason| Failure::Usage(reason.to_string()))?;
         let limit = self
             .count

@@ -1,7 +1,7 @@
 //! A flag for every setting, made from its one declaration.
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use rdmeter_record::{Lists, SETTINGS, Setting, Test};
+use rdmeter_record::{Lists, QpType, SETTINGS, Setting, Test, Transport};
 
 /// In place of a test's number: the settings of a watch, and those of a mesh.
 pub const WATCH: u8 = 10;
@@ -34,6 +34,16 @@ impl<const TEST: u8> SettingArgs<TEST> {
             _ => setting.tests.iter().any(|&test| test as u8 == TEST),
         })
     }
+}
+
+/// Makes srd the default where this machine's adapters are EFA's, which have no rc.
+pub fn suit_to_adapters(mut lists: Lists) -> Lists {
+    let names: Vec<_> = lists.device.iter().map(|device| device.name.as_str()).collect();
+    let uses_verbs = lists.transport.is_empty() || lists.transport.contains(&Transport::Verbs);
+    if uses_verbs && lists.qp.is_empty() && rdmeter_engine::transport::verbs::has_only_efa(&names) {
+        lists.qp = vec![QpType::Srd];
+    }
+    lists
 }
 
 /// What a setting's own help would get wrong for one command.

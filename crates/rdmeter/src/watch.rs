@@ -14,7 +14,7 @@ use rdmeter_record::{
 };
 
 use crate::running::positive_time;
-use crate::settings::{SettingArgs, WATCH};
+use crate::settings::{SettingArgs, WATCH, suit_to_adapters};
 use crate::{Failure, Outcome, console, metrics};
 
 const REDRAW: Duration = Duration::from_secs(1);
@@ -67,9 +67,10 @@ pub struct Options {
 
 /// Each link's name, far end and settings.
 fn links(options: &Options) -> Result<Vec<(String, Peer, Settings)>, Failure> {
-    let mut lists = Lists { wait: vec![Wait::Event], ..options.settings.0.clone() };
+    let mut lists =
+        suit_to_adapters(Lists { wait: vec![Wait::Event], ..options.settings.0.clone() });
     // On these a completion says nothing of the link.
-    lists.measure.extend(lists.qp.iter().any(|&qp| qp != QpType::Rc).then_some(Measure::PingPong));
+    lists.measure.extend(lists.qp.iter().any(|qp| !qp.is_reliable()).then_some(Measure::PingPong));
     let cells = Record::new(
         &Plan::new(Test::Lat, &lists, false, 0)
             .map_err(|reason| Failure::Usage(reason.to_string()))?,
@@ -99,7 +100,7 @@ fn links(options: &Options) -> Result<Vec<(String, Peer, Settings)>, Failure> {
                 format!("the link {name} is named twice: name it once")
             }
             _ => {
-                let is_reliable = cell.settings.qp == Some(QpType::Rc);
+                let is_reliable = cell.settings.qp.is_some_and(QpType::is_reliable);
                 let measure = is_reliable.then_some(Measure::Completion).or(cell.settings.measure);
                 links.push((name, peer.clone(), Settings { measure, ..cell.settings.clone() }));
                 continue;

@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicBool;
 
 use rdmeter_record::{
-    Cell, Checkup, Ends, Examined, Finding, Health, Limit, Port, Schedule, Settings, Size, units,
+    Cell, Checkup, Ends, Examined, Finding, Health, Limit, Op, Port, Schedule, Settings, Size,
+    units,
 };
 
 use super::process::WorkerCommand;
@@ -78,12 +79,17 @@ fn write_across_the_mtu(
     settings: &Settings,
     ports: Ends<Option<Port>>,
 ) -> Vec<Finding> {
-    const SIZES: [u64; 2] = [128, 3 * 4096];
+    // Not every EFA device can write, and a send on it is one packet.
+    let (sizes, op) = if settings.op == Some(Op::Send) {
+        ([128, 4096], "send")
+    } else {
+        ([128, 3 * 4096], "write")
+    };
     let (mut cell, schedule) = (
         Cell { ports, ..Cell::default() },
         Schedule { warmup: Limit::Count(0), timed: Limit::Count(4) },
     );
-    for size in SIZES {
+    for size in sizes {
         if let Err(error) = rig.run(
             &Settings { size: Size::try_from(size).ok(), ..settings.clone() },
             schedule,
@@ -92,7 +98,7 @@ fn write_across_the_mtu(
         ) {
             return vec![
                 error
-                    .reword(|cause| format!("writes of {} fail: {cause}", units::bytes(size)))
+                    .reword(|cause| format!("{op}s of {} fail: {cause}", units::bytes(size)))
                     .finding("mtu"),
             ];
         }
@@ -108,7 +114,7 @@ fn write_across_the_mtu(
         ))
     };
     let ([below, above], mtu) =
-        (SIZES.map(units::bytes), cell.ports.local.as_ref().map_or(0, |port| port.mtu));
-    let arrived = Finding::ok("mtu", format!("{mtu}; writes of {below} and {above} arrive intact"));
+        (sizes.map(units::bytes), cell.ports.local.as_ref().map_or(0, |port| port.mtu));
+    let arrived = Finding::ok("mtu", format!("{mtu}; {op}s of {below} and {above} arrive intact"));
     cell.ports.named().into_iter().filter_map(describe).chain([arrived]).collect()
 }

@@ -1,21 +1,36 @@
-//! What a worker looks at while its threads run: its port, and in a watch its probes.
+//! What a worker looks at while its threads run: its port, its device's events, and in a watch its probes.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use rdmeter_record::Observation;
 
-use crate::Result;
 use crate::host::port_watch::PortWatch;
+use crate::transport::verbs::DeviceEvents;
 use crate::workload::Pace;
+use crate::{Error, Result};
 
 /// On an adapter, each counter that is read is a command to its firmware.
 const COUNTER_INTERVAL: Duration = Duration::from_millis(900);
 /// More than the shortest interval gives between two heartbeats.
 const MOST_PROBES: usize = 1024;
 
+/// What the port or its device says of a failure, which is otherwise left as it showed.
+pub fn explain_failure(
+    port: Option<&PortWatch>,
+    events: Option<&mut DeviceEvents>,
+    symptom: Error,
+) -> Error {
+    match (port.and_then(PortWatch::outage), events) {
+        (Some(outage), _) => Error::Failed(outage),
+        (None, Some(events)) => events.explain(symptom),
+        (None, None) => symptom,
+    }
+}
+
 pub struct Lookout {
     pub port: Option<PortWatch>,
+    pub events: Option<DeviceEvents>,
     is_lossy: bool,
     /// In a watch: its probes, and when to read the error counters.
     watch: Option<(Receiver<Option<u64>>, Instant)>,
@@ -29,11 +44,21 @@ impl Lookout {
             ((probes, Instant::now()), (interval, times))
         };
         let (watch, pace) = interval.map(channel).unzip();
-        (Self { port: None, is_lossy, watch }, pace)
+        (Self { port: None, events: None, is_lossy, watch }, pace)
     }
 
-    pub fn check(&self) -> Result<()> {
-        self.port.as_ref().map_or(Ok(()), |port| port.check(self.is_lossy))
+    pub fn check(&mut self) -> Result<()> {
+        self.port.as_ref().map_or(Ok(()), |port| port.check(self.is_lossy))?;
+        self.events.iter_mut().try_for_each(DeviceEvents::check)
+    }
+
+    /// Whatever may explain why a run gets nowhere.
+    pub fn clue(&mut self) -> Option<String> {
+        let clues = [
+            self.events.as_mut().and_then(DeviceEvents::clue),
+            self.port.as_ref().and_then(PortWatch::clue),
+        ];
+        clues.into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
     }
 
     /// What is new in a watch. The counters come first, since they may explain the probes.

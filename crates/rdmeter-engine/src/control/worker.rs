@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rdmeter_record::{Fabric, Irq, Job, Observation, Placement, Port};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::lookout::Lookout;
+use super::lookout::{Lookout, explain_failure};
 use super::message::{Assignment, Order, Reply, Report, Site, heartbeat};
 use super::wire::{LONGEST_LINE, Wire};
 use crate::error::{Context, failed, unsupported};
@@ -128,6 +128,7 @@ impl Supervisor {
         let (carrier, side) = (carrier(&job, role, route, port.as_ref()), role.side(&job));
         let steered = Steering::start(Root::real(), &carrier, side.irq, side.cpu)?;
         lookout.port = port.as_ref().map(|(port, folder)| PortWatch::start(port, folder.clone()));
+        lookout.events = port.as_ref().and_then(|(port, _)| queues[0].device_events(port.port));
         let described_clock = clock.describe();
         self.reply(Reply::Connected(port.map(|(port, _)| Box::new(port))))?;
 
@@ -151,9 +152,12 @@ impl Supervisor {
             self.pass_on(lookout.observe(true))?;
             // Their queues must stay, or the other end could fail first, with a lesser reason.
             std::mem::forget(threads);
-            return Err(lookout.port.and_then(|port| port.outage()).map_or(error, Error::Failed));
+            return Err(explain_failure(lookout.port.as_ref(), lookout.events.as_mut(), error));
         }
         report.counters = lookout.port.map(|port| port.counters()).unwrap_or_default();
+        if let Some(mut events) = lookout.events {
+            events.count_into(&mut report.counters.counters);
+        }
         let ran_on: Vec<_> = report.threads.iter().map(|tally| tally.ran_on).collect();
         report.placement = steered.finish(placement::chosen(), &ran_on);
         self.reply(Reply::Report(Box::new(report)))?;
@@ -232,9 +236,7 @@ impl Supervisor {
                     }
                 }
                 Ok(Event::Finished(index, tally)) => tallies[index] = Some(*tally?),
-                Ok(Event::Order(Order::Why)) => {
-                    self.reply(Reply::Clue(lookout.port.as_ref().and_then(PortWatch::clue)))?
-                }
+                Ok(Event::Order(Order::Why)) => self.reply(Reply::Clue(lookout.clue()))?,
                 Err(RecvTimeoutError::Timeout) => {
                     lookout.check()?;
                     self.pass_on(lookout.observe(false))?;

@@ -3,6 +3,7 @@
 use rdmeter_record::{Fabric, Job, Measure, Op, Pages, Registration, Rpc, Side, Stream, Workload};
 use serde::{Deserialize, Serialize};
 
+use super::mapping::PAGE;
 use super::memory::{Buffers, CACHE_LINE};
 
 /// The size of an answer that is no echo: a time, and a stamp in the last byte.
@@ -167,14 +168,23 @@ impl Layout {
         self.outgoing.is_none() && self.incoming.is_none_or(|flow| !flow.announced)
     }
 
-    /// Whether each request differs from the last, so that no chain can be posted over again.
+    /// Whether each request differs from the last, by more than its place in a page, so that no
+    /// chain can be posted over again.
     #[inline]
     pub fn requests_differ(&self) -> bool {
         self.verify
             || self.registers_each
-            || self
-                .outgoing
-                .is_some_and(|flow| flow.source_slots > 1 || flow.solicit_every.is_some())
+            || self.is_cold
+            || self.outgoing.is_some_and(|flow| {
+                self.stamped && flow.source_slots > 1 || flow.solicit_every.is_some()
+            })
+    }
+
+    /// For another end that has one buffer where this one would move through a page.
+    pub(crate) fn toward_one_buffer(self) -> Self {
+        let moves = !self.stamped && !self.is_cold;
+        let one = |flow| if moves { Flow { target_slots: 1, ..flow } } else { flow };
+        Self { outgoing: self.outgoing.map(one), ..self }
     }
 
     /// About how much memory a thread takes, in buffers and queues.
@@ -255,11 +265,21 @@ fn stream_flow(job: &Job, stream: Stream) -> Flow {
     }
     if job.verify {
         flow.source_slots = depth;
+    } else if matches!(job.fabric, Fabric::Verbs(_)) && job.pool.is_none() {
+        flow.source_slots = slots_in_page(job.size, PAGE as u32);
+        flow.target_slots = flow.source_slots;
     }
     if job.verify && !job.op.fetches() {
-        flow.receives = flow.receives.min(MOST_UNCHECKED_BYTES / job.size / qps).max(2);
         // A write lands before it finds that no receive is posted, so one more can be on its way.
-        flow.target_slots = flow.receives + 1;
+        // Without order all can, and those that overtake must leave a receive for the first.
+        let early = if job.is_unordered() { depth } else { 1 };
+        flow.receives = flow.receives.min(MOST_UNCHECKED_BYTES / job.size / qps).max(early).max(2);
+        flow.target_slots = flow.receives + early;
     }
     flow
+}
+
+/// How many payloads a stream moves through, each on cache lines of its own, as perftest's does.
+pub(crate) fn slots_in_page(size: u32, page: u32) -> u32 {
+    (page / size.next_multiple_of(CACHE_LINE as u32)).max(1)
 }

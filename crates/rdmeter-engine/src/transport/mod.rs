@@ -20,6 +20,7 @@ use rdmeter_record::{Job, Port};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use layout::slots_in_page;
 pub use layout::{Flow, Layout, Role};
 pub(crate) use memory::CACHE_LINE;
 pub use memory::Slot;
@@ -52,6 +53,11 @@ pub trait Queues: Source<Completion = WorkCompletion> {
     /// Makes room for one more arrival, in place of one that has been dealt with.
     fn recycle(&mut self, _queue: usize) -> io::Result<()> {
         Ok(())
+    }
+
+    /// The asynchronous events of their device, whose port with this number they use.
+    fn device_events(&self, _port: u8) -> Option<verbs::DeviceEvents> {
+        None
     }
 
     /// How a waiter sleeps on them.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use clap::error::{ContextKind, ErrorKind};
-use rdmeter_engine::control::perftest::{News, run_with_affinity};
+use rdmeter_engine::control::perftest::{News, Options, run_with};
 use rdmeter_record::perftest::{Agreement, Length, TOOLS, VERSION};
 use rdmeter_report::perftest::{Table, WAITING};
 
@@ -116,7 +116,10 @@ pub fn run(flags: &Flags) -> Outcome {
             IN_PERFTESTS_WORDS.iter().fold(text, |text, (ours, theirs)| text.replace(ours, theirs)),
         )
     };
-    let mut record = run_with_affinity(&trial, flags.affinity(), &interrupted, tell)
+    let mut options = Options::default();
+    options.affinity = flags.affinity();
+    options.disable_relaxed_ordering = flags.disable_pcie_relaxed;
+    let mut record = run_with(&trial, &options, &interrupted, tell)
         .map_err(|error| failure(error.to_string()))?;
     crate::running::stamp(&mut record, started);
 

@@ -32,10 +32,8 @@ pub fn layout(ran: &Ran) -> Vec<String> {
                 line.split_whitespace().map(word).collect::<Vec<_>>().join(" ")
                     + &"\t".repeat(line.matches('\t').count())
             }
-            // rdmeter uses neither.
-            false if line.contains("PCIe relax") || line.contains("ibv_wr* API") => {
-                line.replace("ON", "OFF")
-            }
+            // rdmeter posts with ibv_post_send.
+            false if line.contains("ibv_wr* API") => line.replace("ON", "OFF"),
             false => line.into(),
         }
     };

@@ -4,7 +4,7 @@ use rdmeter_record::perftest::Trial;
 use rdmeter_record::{Job, Op, Pages, Test};
 
 use super::keys;
-use crate::transport::{CACHE_LINE, Flow, Layout, Role};
+use crate::transport::{Flow, Layout, Role, slots_in_page};
 
 /// More than any version's handshake sends at once.
 const HANDSHAKE_ROOM: u32 = 256;
@@ -13,8 +13,7 @@ const HANDSHAKE_ROOM: u32 = 256;
 /// and a stream of small messages goes round its first `page`, a cache line at a time.
 pub fn of_size(trial: &Trial, job: &Job, largest: u32, page: u32) -> Layout {
     let (own, is_send) = (Layout::new(job, Role::Local), job.op == Op::Send);
-    let goes_round = trial.tool.test == Test::Bw && job.size <= page / 2;
-    let slots = if goes_round { page / job.size.next_multiple_of(CACHE_LINE as u32) } else { 1 };
+    let slots = if trial.tool.test == Test::Bw { slots_in_page(job.size, page) } else { 1 };
     let flow = own.outgoing.map(|flow| Flow {
         depth: trial.queueing.depth,
         signal_every: if job.op.fetches() && trial.tool.test == Test::Lat {

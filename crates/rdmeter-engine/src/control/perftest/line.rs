@@ -104,6 +104,7 @@ impl Line {
             &queueing,
             way,
             0,
+            false,
         )?;
         endpoint.take_call(&mut board, call).map_err(|error| match error {
             Error::Severed(_) => {

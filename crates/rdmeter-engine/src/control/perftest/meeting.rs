@@ -9,7 +9,7 @@ use rdmeter_record::{Job, Op, Plan, Port, QpType, Test};
 
 use super::handshake::Handshake;
 use super::line::Line;
-use super::{Affinity, News, layout};
+use super::{News, Options, layout};
 use crate::error::failed;
 use crate::transport::Layout;
 use crate::transport::verbs::{Endpoint, VerbsQueues};
@@ -33,13 +33,13 @@ pub struct Meeting<'a> {
 impl<'a> Meeting<'a> {
     pub fn hold(
         trial: &'a Trial,
-        affinity: Affinity,
+        options: &Options,
         interrupted: &'a AtomicBool,
         tell: &mut impl FnMut(News<'_>),
     ) -> Result<(Self, VerbsQueues)> {
         let (line, port, route) = Line::open(trial, || tell(News::Waiting))?;
         let (tool, (own, folder)) = (trial.tool, port.describe());
-        affinity.apply(trial, route, &folder.join("../.."))?;
+        options.affinity.apply(trial, route, &folder.join("../.."))?;
         if port.is_iwarp()
             && (trial.contact.cm != ThroughCm::Everything
                 || tool.op == Op::Send && tool.test == Test::Bw)
@@ -54,8 +54,16 @@ impl<'a> Meeting<'a> {
         let job = Job::new(&plan.cells[plan.cells.len() - 1])?;
         let layout = layout::of_size(trial, &job, job.size, page);
 
-        let mut endpoint =
-            Endpoint::new(port, layout, &trial.queueing, &trial.way, usual_inline(trial, &own))?;
+        // ib_write_lat polls memory for the last byte, so it never asks.
+        let is_relaxed = !options.disable_relaxed_ordering && !job.polls_memory();
+        let mut endpoint = Endpoint::new(
+            port,
+            layout,
+            &trial.queueing,
+            &trial.way,
+            usual_inline(trial, &own),
+            is_relaxed,
+        )?;
         if trial.contact.cm == ThroughCm::Everything {
             handshake.trade_keys(&Keys::default())?;
             if let Line::Cm(messages) = &mut handshake.line {
@@ -117,7 +125,7 @@ impl<'a> Meeting<'a> {
 /// What perftest sends inline unless it is told. On a device that it does not know, that is nothing.
 fn usual_inline(trial: &Trial, port: &Port) -> u32 {
     match (trial.tool.op, trial.queueing.qp) {
-        _ if port.software || !trial.tool.is_ping_pong() => 0,
+        _ if port.software && !port.model || !trial.tool.is_ping_pong() => 0,
         (Op::Write, _) => 220,
         (_, QpType::Ud) => 188,
         _ => 236,

@@ -35,23 +35,33 @@ pub enum News<'a> {
     Row(&'a Row),
 }
 
-/// Does one end's part. It fails only if no queue pair was connected: after that, the record says
-/// what went wrong. It stops once `interrupted` is set.
-pub fn run(trial: &Trial, interrupted: &AtomicBool, tell: impl FnMut(News<'_>)) -> Result<Record> {
-    run_with_affinity(trial, Affinity::default(), interrupted, tell)
+/// What perftest's flags ask for beyond a [`Trial`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the calling thread and its memory go.
+    pub affinity: Affinity,
+    /// `--disable_pcie_relaxed`
+    pub disable_relaxed_ordering: bool,
 }
 
-/// As [`run`], with a say in where the calling thread and its memory go.
-pub fn run_with_affinity(
+/// As [`run_with`], with perftest's defaults.
+pub fn run(trial: &Trial, interrupted: &AtomicBool, tell: impl FnMut(News<'_>)) -> Result<Record> {
+    run_with(trial, &Options::default(), interrupted, tell)
+}
+
+/// Does one end's part. It fails only if no queue pair was connected: after that, the record says
+/// what went wrong. It stops once `interrupted` is set.
+pub fn run_with(
     trial: &Trial,
-    affinity: Affinity,
+    options: &Options,
     interrupted: &AtomicBool,
     mut tell: impl FnMut(News<'_>),
 ) -> Result<Record> {
     crate::host::raise_limits();
     let clock = Clock::calibrated();
     let host = Host { clock: Some(clock.describe()), ..Machine::this().host };
-    let (meeting, queues) = Meeting::hold(trial, affinity, interrupted, &mut tell)?;
+    let (meeting, queues) = Meeting::hold(trial, options, interrupted, &mut tell)?;
     for warning in
         [Warning::emulated(&host), Warning::software(&meeting.agreement.port)].into_iter().flatten()
     {

@@ -11,8 +11,8 @@ use crate::host::Clock;
 use crate::host::counters::Changes;
 use crate::host::cpu::LoadMeter;
 use crate::host::port_watch::PortWatch;
-use crate::transport::Role;
 use crate::transport::verbs::VerbsQueues;
+use crate::transport::{Queues, Role};
 use crate::workload::{Part, Tally};
 use crate::{Error, Result};
 
@@ -85,7 +85,9 @@ impl<'a, T: FnMut(News<'_>)> Session<'a, T> {
             (is_send || trial.bidirectional && !is_endless).then(|| meeting.agreement.local[0]);
 
         let mut measured = None;
-        let stint = Stint::start(trial, part, layout, queues, &mut meeting.handshake, &port)?;
+        let events = queues.device_events(meeting.agreement.port.port);
+        let stint =
+            Stint::start(trial, part, layout, queues, events, &mut meeting.handshake, &port)?;
         queues = stint.run(barrier, |lap| {
             let size =
                 figures::far_size(trial, &lap).filter(|_| !trial.posts()).unwrap_or(job.size);

@@ -11,12 +11,13 @@ use rdmeter_record::{Op, QpType, Test, units};
 
 use super::handshake::{GLANCE, Handshake, SAME_FLAGS};
 use super::line::{FarEnd, gone};
+use crate::control::lookout::explain_failure;
 use crate::error::{Context, failed};
 use crate::host::cpu::{Load, LoadMeter};
 use crate::host::placement;
 use crate::host::port_watch::PortWatch;
 use crate::transport::Layout;
-use crate::transport::verbs::{VerbsQueues, first_cause};
+use crate::transport::verbs::{DeviceEvents, VerbsQueues, first_cause};
 use crate::workload::{Controls, Manners, Part, Tally};
 use crate::{Error, Result};
 
@@ -34,6 +35,7 @@ pub struct Stint<'a, 'b> {
     trial: &'a Trial,
     handshake: &'a mut Handshake<'b>,
     port: &'a PortWatch,
+    events: Option<DeviceEvents>,
     tallies: Receiver<io::Result<Tally>>,
     controls: Arc<Controls>,
     waker: cqwait::Waker,
@@ -50,6 +52,7 @@ impl<'a, 'b> Stint<'a, 'b> {
         part: Part,
         layout: Layout,
         mut queues: VerbsQueues,
+        events: Option<DeviceEvents>,
         handshake: &'a mut Handshake<'b>,
         port: &'a PortWatch,
     ) -> Result<Self> {
@@ -76,6 +79,7 @@ impl<'a, 'b> Stint<'a, 'b> {
             trial,
             handshake,
             port,
+            events,
             tallies,
             controls,
             waker,
@@ -96,7 +100,7 @@ impl<'a, 'b> Stint<'a, 'b> {
         let outcome = self.release(barrier).and_then(|()| self.take_laps(&mut measured));
         self.stop();
         // A loop that failed may be stuck in the driver, so it is not waited for.
-        outcome.map_err(|error| self.port.outage().map_or(error, Error::Failed))?;
+        outcome.map_err(|error| explain_failure(Some(self.port), self.events.as_mut(), error))?;
         self.thread.join().map_err(|_| panicked())
     }
 
@@ -200,6 +204,7 @@ impl<'a, 'b> Stint<'a, 'b> {
         self.handshake.check_interruption()?;
         let is_lossy = self.trial.queueing.qp != QpType::Rc;
         self.port.check(is_lossy)?;
+        self.events.iter_mut().try_for_each(DeviceEvents::check)?;
         if self.progress.0 != self.controls.progress() {
             self.progress = (self.controls.progress(), Instant::now());
         }

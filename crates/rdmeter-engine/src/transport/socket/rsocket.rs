@@ -1,13 +1,13 @@
 //! rsockets, librdmacm's stream sockets over RDMA; see `rsocket(7)`. It is loaded at run time.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::c_int;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use libc::{pollfd, sockaddr, socklen_t};
+use rdmeter_verbs::*;
 use rustix::net::SocketAddrAny;
 
 use super::queues::{Pipe, SocketQueues};
@@ -16,55 +16,9 @@ use crate::error::{Context, failed, unsupported};
 use crate::transport::verbs::{Gid, IpPort};
 use crate::transport::{Buffers, Connected, Role, Setup, Slot, Transport};
 
-macro_rules! library {
-    ($($name:ident: fn($($argument:ty),+) -> $result:ty),+ $(,)?) => {
-        struct Library {
-            $($name: unsafe extern "C" fn($($argument),+) -> $result),+
-        }
-
-        impl Library {
-            fn load() -> Option<Self> {
-                // SAFETY: the library stays loaded, and each function has the type in its header.
-                unsafe {
-                    let library = libc::dlopen(c"librdmacm.so.1".as_ptr(), libc::RTLD_NOW);
-                    let find = |name: &str| {
-                        let name = CStr::from_bytes_with_nul(name.as_bytes()).ok().filter(|_| !library.is_null())?;
-                        Some(libc::dlsym(library, name.as_ptr())).filter(|found| !found.is_null())
-                    };
-                    Some(Self {
-                        $($name: std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($argument),+) -> $result>(
-                            find(concat!(stringify!($name), "\0"))?,
-                        )),+
-                    })
-                }
-            }
-        }
-    };
-}
-
-library! {
-    rsocket: fn(c_int, c_int, c_int) -> c_int,
-    rbind: fn(c_int, *const sockaddr, socklen_t) -> c_int,
-    rlisten: fn(c_int, c_int) -> c_int,
-    raccept: fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int,
-    rconnect: fn(c_int, *const sockaddr, socklen_t) -> c_int,
-    rgetsockname: fn(c_int, *mut sockaddr, *mut socklen_t) -> c_int,
-    rsend: fn(c_int, *const c_void, usize, c_int) -> isize,
-    rrecv: fn(c_int, *mut c_void, usize, c_int) -> isize,
-    rpoll: fn(*mut pollfd, libc::nfds_t, c_int) -> c_int,
-    rclose: fn(c_int) -> c_int,
-}
-
-fn library() -> Option<&'static Library> {
-    static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
-    LIBRARY.get_or_init(Library::load).as_ref()
-}
-
-fn rpoll(watched: &mut [pollfd], millis: c_int) -> c_int {
+fn poll_all(watched: &mut [pollfd], millis: c_int) -> c_int {
     // SAFETY: the pointer and the length describe the slice.
-    library().map_or(-1, |library| unsafe {
-        (library.rpoll)(watched.as_mut_ptr(), watched.len() as _, millis)
-    })
+    unsafe { rpoll(watched.as_mut_ptr(), watched.len() as _, millis) }
 }
 
 fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
@@ -73,24 +27,23 @@ fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
 
 /// An rsocket. Its number is that of a real descriptor, which only the library's calls understand.
 pub struct Stream {
-    library: &'static Library,
     number: c_int,
 }
 
 impl Stream {
     fn bound_to(address: SocketAddr) -> Result<Self> {
-        let library = library().ok_or_else(|| {
-            unsupported!("rsockets need librdmacm: install it (on Debian, librdmacm1)")
-        })?;
+        if !has_librdmacm() {
+            return Err(unsupported!(
+                "rsockets need librdmacm: install it (on Debian, librdmacm1)"
+            ));
+        }
         let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
         // SAFETY: it takes only numbers.
-        let number = checked(unsafe { (library.rsocket)(family, libc::SOCK_STREAM, 0) });
-        let stream = Self {
-            library,
-            number: number.context("rsocket failed; is the rdma_ucm module loaded?")?,
-        };
+        let number = checked(unsafe { rsocket(family, libc::SOCK_STREAM, 0) });
+        let stream =
+            Self { number: number.context("rsocket failed; is the rdma_ucm module loaded?")? };
         stream
-            .with_address(library.rbind, address)
+            .with_address(rbind, address)
             .context(format!("cannot bind an rsocket to {}", address.ip()))?;
         Ok(stream)
     }
@@ -109,10 +62,10 @@ impl Stream {
     fn listen(&self) -> io::Result<u16> {
         // SAFETY: zeros are a valid address, and it has room for either family's.
         unsafe {
-            checked((self.library.rlisten)(self.number, 16))?;
+            checked(rlisten(self.number, 16))?;
             let mut address: libc::sockaddr_in6 = std::mem::zeroed();
             let mut len = size_of_val(&address) as socklen_t;
-            checked((self.library.rgetsockname)(self.number, (&raw mut address).cast(), &mut len))?;
+            checked(rgetsockname(self.number, (&raw mut address).cast(), &mut len))?;
             // Both families keep it in the same place.
             Ok(u16::from_be(address.sin6_port))
         }
@@ -123,7 +76,7 @@ impl Stream {
         let start = Instant::now();
         // The library's own thread can take a connection's event, and then no sleeper is woken. And in
         // rdma-core 44, an rpoll that times out leaves every later one spinning for ever.
-        while checked(rpoll(&mut watched, 0))? == 0 {
+        while checked(poll_all(&mut watched, 0))? == 0 {
             std::thread::sleep(Duration::from_millis(1));
             if start.elapsed() > timeout {
                 return Err(io::ErrorKind::TimedOut.into());
@@ -135,10 +88,9 @@ impl Stream {
     fn accept(&self, timeout: Duration) -> io::Result<Self> {
         self.await_readable(timeout)?;
         // SAFETY: null asks for no address.
-        let number = checked(unsafe {
-            (self.library.raccept)(self.number, std::ptr::null_mut(), std::ptr::null_mut())
-        })?;
-        Ok(Self { library: self.library, number })
+        let number =
+            checked(unsafe { raccept(self.number, std::ptr::null_mut(), std::ptr::null_mut()) })?;
+        Ok(Self { number })
     }
 
     /// The next connection that shows the secret, which is then shown it in turn.
@@ -155,19 +107,14 @@ impl Stream {
 
     fn show(&self, secret: &[u8; 16]) -> io::Result<()> {
         // SAFETY: the pointer and the length describe the secret.
-        checked(unsafe {
-            (self.library.rsend)(self.number, secret.as_ptr().cast(), secret.len(), 0)
-        })
-        .map(drop)
+        checked(unsafe { rsend(self.number, secret.as_ptr().cast(), secret.len(), 0) }).map(drop)
     }
 
     fn is_shown(&self, secret: &[u8; 16], timeout: Duration) -> io::Result<()> {
         self.await_readable(timeout)?;
         let mut shown = [0; 16];
         // SAFETY: the pointer and the length describe the buffer.
-        checked(unsafe {
-            (self.library.rrecv)(self.number, shown.as_mut_ptr().cast(), shown.len(), 0)
-        })?;
+        checked(unsafe { rrecv(self.number, shown.as_mut_ptr().cast(), shown.len(), 0) })?;
         if shown == *secret {
             Ok(())
         } else {
@@ -179,7 +126,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: it is this value's own.
-        unsafe { (self.library.rclose)(self.number) };
+        unsafe { rclose(self.number) };
     }
 }
 
@@ -194,17 +141,17 @@ impl Pipe for Stream {
     fn send(&mut self, slot: Slot<'_>, from: usize) -> isize {
         let (rest, len) = slot.rest(from);
         // SAFETY: the range is the rest of the slot.
-        unsafe { (self.library.rsend)(self.number, rest, len, libc::MSG_DONTWAIT) }
+        unsafe { rsend(self.number, rest, len, libc::MSG_DONTWAIT) }
     }
 
     fn receive(&mut self, slot: Slot<'_>, from: usize) -> isize {
         let (rest, len) = slot.rest(from);
         // SAFETY: the range is the rest of the slot.
-        unsafe { (self.library.rrecv)(self.number, rest, len, libc::MSG_DONTWAIT) }
+        unsafe { rrecv(self.number, rest, len, libc::MSG_DONTWAIT) }
     }
 
     fn platform() -> cqwait::System {
-        cqwait::System::sleeping_in(rpoll)
+        cqwait::System::sleeping_in(poll_all)
     }
 }
 
@@ -244,9 +191,8 @@ impl Transport for Rsocket {
                 Some(listener) => listener.admit(secret, *timeout),
                 None => {
                     let stream = Stream::bound_to(self.port.address)?;
-                    let shown = stream
-                        .with_address(stream.library.rconnect, there)
-                        .and_then(|()| stream.show(secret));
+                    let shown =
+                        stream.with_address(rconnect, there).and_then(|()| stream.show(secret));
                     shown.and_then(|()| stream.is_shown(secret, *timeout)).map(|()| stream)
                 }
             };

@@ -4,24 +4,23 @@
 //! tests every pair of them at once, and each direction by itself.
 
 use std::collections::VecDeque;
-use std::ptr;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use cqwait::verbs::WorkCompletion;
-use rdma_mummy_sys::ibv_wc_status::{IBV_WC_LOC_QP_OP_ERR, IBV_WC_WR_FLUSH_ERR};
-use rdma_mummy_sys::*;
 use rdmeter_record::{Fabric, Pages, Port, QpType};
+use rdmeter_verbs::*;
 use serde::{Deserialize, Serialize};
 
 use super::choose::{Choice, rank};
 use super::connect::{Connection, Path, PortAddress, qkey};
 use super::domain::Domain;
-use super::handle::{Handle, Zeroed, check};
+use super::handle::{Handle, check};
 use super::interfaces::Namespace;
 use super::plan::QueuePlan;
+use super::port;
+use super::queue_pair::QueuePairRequest;
 use super::queues::GRH_LEN;
-use super::{explain_creation, port};
 use crate::Result;
 use crate::error::{Context, failed, unsupported};
 use crate::transport::mapping::{Mapping, PAGE};
@@ -69,7 +68,7 @@ struct Mast {
     domain: Arc<Domain>,
     beacon: Beacon,
     /// Where each is bound, its size and its label.
-    unsent: VecDeque<(ud_t, u32, u32)>,
+    unsent: VecDeque<(ibv_send_ud, u32, u32)>,
 }
 
 /// One end's beacons.
@@ -162,7 +161,8 @@ impl Beacons {
         self.resolving.retain(|thread| !thread.is_finished());
         for (call, address) in self.resolved.try_iter() {
             let mast = &mut self.masts[usize::from(call.from)];
-            let to = ud_t { ah: address.ptr(), remote_qpn: call.to.number, remote_qkey: key };
+            let to =
+                ibv_send_ud { ah: address.ptr(), remote_qpn: call.to.number, remote_qkey: key };
             mast.addresses.push(address);
             let sizes = call.sizes.into_iter().take(DEPTH as usize);
             mast.unsent.extend(sizes.map(|size| (to, size, label(role, call.from))));
@@ -189,24 +189,15 @@ impl Beacons {
 
 impl Mast {
     fn new(domain: &Arc<Domain>, choice: &Choice, setup: &Setup) -> Result<Self> {
-        let (device, null) = (&domain.device, ptr::null_mut());
+        let device = &domain.device;
         let region = |access| {
             let memory = Mapping::private(ROOM, Pages::Normal)?;
             domain.register((memory.start().cast(), ROOM), access).map(|region| (region, memory))
         };
-        let regions =
-            [region(ibv_access_flags(0))?, region(ibv_access_flags::IBV_ACCESS_LOCAL_WRITE)?];
-        // SAFETY: the context and the domain outlive both, and these are the ways to be rid of them.
-        let (cq, qp) = unsafe {
-            let cq = ibv_create_cq(device.context(), 2 * DEPTH as i32, null, null.cast(), 0);
-            let cq = Handle::new(cq, ibv_destroy_cq)
-                .map_err(|cause| explain_creation("ibv_create_cq", &cause))?;
-            let qp = ibv_create_qp(
-                domain.pd.ptr(),
-                &mut QueuePlan::plain(QpType::Ud, DEPTH).attributes(cq.ptr()),
-            );
-            (cq, Handle::new(qp, ibv_destroy_qp).context("ibv_create_qp failed")?)
-        };
+        let regions = [region(0)?, region(IBV_ACCESS_LOCAL_WRITE)?];
+        let cq = domain.completion_queue(2 * DEPTH, None, 0)?;
+        let plan = QueuePlan::plain(QpType::Ud, DEPTH, IBV_QP_EX_WITH_SEND_WITH_IMM);
+        let qp = QueuePairRequest::new(device, &domain.pd, &cq, &plan).create()?;
         let address = PortAddress::of(choice);
         let path = Path {
             address: address.toward(&address, choice.port.number, None, None),
@@ -247,31 +238,25 @@ impl Mast {
             wr_id: Tag::arrival(0).wr_id(),
             sg_list: &mut entry,
             num_sge: 1,
-            ..Zeroed::zeroed()
+            ..Default::default()
         };
         // SAFETY: the queue pair is alive, and the entry lies within its region.
-        check(
-            unsafe { ibv_post_recv(self.connection.qp.ptr(), &mut request, &mut ptr::null_mut()) },
-            "ibv_post_recv",
-        )
+        check(unsafe { ibv_post_recv(self.connection.qp.ptr(), &mut request) }, "ibv_post_recv")
     }
 
-    fn send(&self, to: ud_t, size: u32, label: u32) -> Result<()> {
+    fn send(&self, to: ibv_send_ud, size: u32, label: u32) -> Result<()> {
         let mut entry = self.entry(0, size.clamp(1, self.beacon.port.mtu));
         let mut request = ibv_send_wr {
             wr_id: Tag { queue: 0, retires: 1 }.wr_id(),
             sg_list: &mut entry,
             num_sge: 1,
-            opcode: ibv_wr_opcode::IBV_WR_SEND_WITH_IMM,
-            send_flags: ibv_send_flags::IBV_SEND_SIGNALED.0,
-            ..Zeroed::zeroed()
+            opcode: IBV_WR_SEND_WITH_IMM,
+            send_flags: IBV_SEND_SIGNALED,
+            ..Default::default()
         };
-        (request.imm_data_invalidated_rkey_union.imm_data, request.wr.ud) = (label.to_be(), to);
+        (request.imm_data, request.wr.ud) = (label.to_be(), to);
         // SAFETY: the queue pair and the address are alive, and the entry lies within its region.
-        check(
-            unsafe { ibv_post_send(self.connection.qp.ptr(), &mut request, &mut ptr::null_mut()) },
-            "ibv_post_send",
-        )
+        check(unsafe { ibv_post_send(self.connection.qp.ptr(), &mut request) }, "ibv_post_send")
     }
 
     fn next_arrival(&self) -> Result<Option<WorkCompletion>> {

@@ -2,9 +2,12 @@
 //!
 //! The rules are those of `post_send_db` in the provider's qp.c.
 
-use rdmeter_record::{BlueFlame, Op, QpType, Switch};
+use rdmeter_record::{BlueFlame, Switch};
+use rdmeter_verbs::*;
 
 use super::device::Device;
+use super::handle::Handle;
+use super::inline::{BLUEFLAME_REQUEST, request_size};
 use super::plan::{QueuePlan, is_chased};
 use crate::Result;
 use crate::error::unsupported;
@@ -13,8 +16,6 @@ use crate::transport::Flow;
 /// The provider reads both when a device is opened.
 const SHUT_UP: &str = "MLX5_SHUT_UP_BF";
 const PREFER: &str = "MLX5_POST_SEND_PREFER_BF";
-/// Half of the usual register.
-const LARGEST_REQUEST: u32 = 256;
 
 /// What a worker's environment needs for this setting.
 pub fn environment(setting: Option<Switch>) -> &'static [(&'static str, &'static str)] {
@@ -25,40 +26,43 @@ pub fn environment(setting: Option<Switch>) -> &'static [(&'static str, &'static
     }
 }
 
-/// How this process's posts stand. `None` if it posts nothing, or the device has no switch.
+/// How this process's posts to `qp` stand. `None` if it posts nothing, or the device has no
+/// BlueFlame or no switch for it.
 pub fn state(
     device: &Device,
+    qp: &Handle<ibv_qp>,
     setting: Switch,
     flow: Option<Flow>,
     plan: &QueuePlan,
 ) -> Result<Option<BlueFlame>> {
     let Some(flow) = flow else { return Ok(None) };
-    if !device.is_mlx5() {
-        return match setting {
-            Switch::Auto => Ok(None),
-            _ => Err(unsupported!(
-                "{} has no BlueFlame switch, which only mlx5 has: leave --blueflame out",
-                device.name
-            )),
-        };
-    }
     let is_set = |name| std::env::var_os(name).map(|value| value != "0");
+    let on = !is_set(SHUT_UP).unwrap_or(false);
+    let lacking = |what| match setting {
+        Switch::Auto => Ok(None),
+        _ => Err(unsupported!("{} has no {what}: leave --blueflame out", device.name)),
+    };
+    let largest = match device.is_mlx5().then(|| register_size(qp)) {
+        None => return lacking("BlueFlame switch, which only mlx5 has"),
+        Some(0) if on => return lacking("BlueFlame register for this queue pair"),
+        // With the switch off, the provider may not hand a register out.
+        Some(0) => BLUEFLAME_REQUEST,
+        Some(size) => size,
+    };
     let alone = flow.batch == 1 && !is_chased(&flow);
     Ok(Some(BlueFlame {
-        on: !is_set(SHUT_UP).unwrap_or(false),
+        on,
         eligible: alone
             && (plan.inline > 0 || is_set(PREFER).unwrap_or(true))
-            && request_size(flow.op, plan) <= LARGEST_REQUEST,
+            && request_size(flow.op, plan.kind, plan.inline) <= largest,
     }))
 }
 
-/// A control segment, the segments that address the target, and the data or a pointer to it.
-fn request_size(op: Op, plan: &QueuePlan) -> u32 {
-    let addressing = match op {
-        Op::Send if plan.kind == QpType::Ud => 48,
-        Op::Send => 0,
-        Op::Write | Op::WriteImm | Op::Read => 16,
-        Op::FetchAdd | Op::CmpSwap => 32,
-    };
-    16 + addressing + (4 + plan.inline).next_multiple_of(16)
+/// The largest request that the register of an mlx5 queue pair takes, or 0 if it has none.
+fn register_size(qp: &Handle<ibv_qp>) -> u32 {
+    let mut parts = mlx5dv_qp::default();
+    let mut objects = mlx5dv_obj { qp_in: qp.ptr(), qp_out: &mut parts, ..Default::default() };
+    // SAFETY: the queue pair is mlx5's and alive, and the call only writes its result.
+    unsafe { mlx5dv_init_obj(&mut objects, MLX5DV_OBJ_QP) };
+    parts.bf_size
 }

@@ -1,27 +1,80 @@
 //! A queue pair's work requests. They are built and linked once, and a post changes only what it must.
 
 use cqwait::Signals;
-use rdma_mummy_sys::{ibv_wr_opcode::*, *};
-use rdmeter_record::Op;
+use rdmeter_record::{Op, QpType};
+use rdmeter_verbs::*;
 
 use super::domain::Memory;
-use super::handle::Zeroed;
-use super::plan::is_chased;
+use super::plan::{is_chased, opcode};
 use crate::transport::memory::RemoteInbox;
 use crate::transport::{Flow, Region, Tag};
-
-const SIGNALED: u32 = ibv_send_flags::IBV_SEND_SIGNALED.0;
-const SOLICITED: u32 = ibv_send_flags::IBV_SEND_SOLICITED.0;
 
 /// The memory at both ends of a flow.
 pub struct Endpoints {
     pub flow: Flow,
+    pub kind: QpType,
     pub outbox: Region,
     pub lkey: u32,
     pub inbox: RemoteInbox,
     /// Where each queue's part of it starts.
     pub targets: Vec<Memory>,
     pub inline: bool,
+    /// Whether its requests move through a page, and otherwise stay the same.
+    pub moves: bool,
+}
+
+/// Moves requests through a page. An adapter takes accesses to one cache line in turn, which would
+/// limit a stream of small messages.
+#[derive(Clone, Copy)]
+pub struct Stride {
+    source: u64,
+    /// `None` for sends, whose receives do the moving at the target.
+    target: Option<u64>,
+    step: u64,
+    span: u64,
+    offset: u64,
+}
+
+impl Stride {
+    /// `None` if the requests stay where they are. A long chain covers much of the page by itself.
+    fn new(ends: &Endpoints, queue: usize) -> Option<Self> {
+        let Flow { op, batch, source_slots, target_slots, .. } = ends.flow;
+        let [source, second] = [0, 1].map(|slot| ends.outbox.slot(queue, slot).start() as u64);
+        (ends.moves && (batch == 1 && source_slots > 1 || 2 * batch < source_slots)).then(|| Self {
+            source,
+            target: (op != Op::Send && target_slots == source_slots)
+                .then_some(ends.targets[queue].address),
+            step: second - source,
+            span: (second - source) * u64::from(source_slots),
+            offset: 0,
+        })
+    }
+
+    /// Points each request of a chain at the next slot.
+    ///
+    /// # Safety
+    ///
+    /// `request` starts a chain that this was made for, and nothing else is using it.
+    #[inline(always)]
+    pub unsafe fn advance(&mut self, mut request: *mut ibv_send_wr) {
+        loop {
+            self.offset += self.step;
+            if self.offset == self.span {
+                self.offset = 0;
+            }
+            // SAFETY: as the caller promises. An atomic has its address where a write does.
+            unsafe {
+                (*(*request).sg_list).addr = self.source + self.offset;
+                if let Some(target) = self.target {
+                    (*request).wr.rdma.remote_addr = target.wrapping_add(self.offset);
+                }
+                request = (*request).next;
+            }
+            if request.is_null() {
+                return;
+            }
+        }
+    }
 }
 
 /// The longest chain of one queue pair. A shorter one is its tail, which needs no relinking.
@@ -37,16 +90,17 @@ pub struct Chain {
     flags: u32,
     /// The length and the signals of the last post.
     marked: Option<(u32, Signals)>,
+    pub stride: Option<Stride>,
 }
 
 // SAFETY: its pointers lead only into its own allocations.
 unsafe impl Send for Chain {}
 
 impl Chain {
-    pub fn new(ends: &Endpoints, queue: usize, datagram: Option<ud_t>) -> Self {
+    pub fn new(ends: &Endpoints, queue: usize, datagram: Option<ibv_send_ud>) -> Self {
         let flow = &ends.flow;
         let step = 1 + u32::from(is_chased(flow));
-        let flags = if ends.inline { ibv_send_flags::IBV_SEND_INLINE.0 } else { 0 };
+        let flags = if ends.inline { IBV_SEND_INLINE } else { 0 };
         let entry = ibv_sge { addr: 0, length: flow.size, lkey: ends.lkey };
         let mut gather = vec![entry; flow.batch as usize];
         let mut requests = Vec::new();
@@ -55,17 +109,17 @@ impl Chain {
             let mut request = ibv_send_wr {
                 sg_list,
                 num_sge: 1,
-                opcode: opcode(flow.op),
+                opcode: opcode(flow.op, ends.kind),
                 send_flags: flags,
-                ..Zeroed::zeroed()
+                ..Default::default()
             };
             if let Some(datagram) = datagram {
                 request.wr.ud = datagram;
             }
-            aim(&mut request, ends, queue, 0, 0);
+            aim(&mut request, ends, queue, index as u64, [0, 0]);
             requests.push(request);
             if step == 2 {
-                requests.push(ibv_send_wr { opcode: IBV_WR_SEND, ..Zeroed::zeroed() });
+                requests.push(ibv_send_wr { opcode: IBV_WR_SEND, ..Default::default() });
             }
         }
         let first = requests.as_mut_ptr();
@@ -82,6 +136,7 @@ impl Chain {
             step,
             flags,
             marked: None,
+            stride: Stride::new(ends, queue),
         }
     }
 
@@ -108,7 +163,17 @@ impl Chain {
             // SAFETY: it is one of this chain's, and nothing else is using it.
             let request = unsafe { &mut *self.request(count, signal.index) };
             request.wr_id = Tag { queue, retires: signal.retires }.wr_id();
-            request.send_flags = self.flags | SIGNALED;
+            request.send_flags = self.flags | IBV_SEND_SIGNALED;
+        }
+    }
+
+    /// Signals every request of a chain of `count`, and gives each its `wr_id` and its number.
+    pub fn number(&mut self, count: u32, each: impl Iterator<Item = (u64, u32)>) {
+        for (index, (wr_id, number)) in (0..count).zip(each) {
+            // SAFETY: it is one of this chain's, and nothing else is using it.
+            let request = unsafe { &mut *self.request(count, index) };
+            (request.wr_id, request.imm_data) = (wr_id, number.to_be());
+            request.send_flags = self.flags | IBV_SEND_SIGNALED;
         }
     }
 
@@ -124,36 +189,36 @@ impl Chain {
             // SAFETY: it is one of this chain's, and nothing else is using it.
             let (request, message) =
                 (unsafe { &mut *self.request(count, index) }, first + u64::from(index));
-            aim(request, ends, queue, message, message + 1);
-            let solicited = if ends.flow.solicits(message..message + 1) { SOLICITED } else { 0 };
-            request.send_flags = request.send_flags & !SOLICITED | solicited;
+            aim(request, ends, queue, message, [message, message + 1]);
+            let solicited =
+                if ends.flow.solicits(message..message + 1) { IBV_SEND_SOLICITED } else { 0 };
+            request.send_flags = request.send_flags & !IBV_SEND_SOLICITED | solicited;
         }
     }
 }
 
-fn opcode(op: Op) -> ibv_wr_opcode::Type {
-    match op {
-        Op::Write => IBV_WR_RDMA_WRITE,
-        Op::WriteImm => IBV_WR_RDMA_WRITE_WITH_IMM,
-        Op::Send => IBV_WR_SEND,
-        Op::Read => IBV_WR_RDMA_READ,
-        Op::FetchAdd => IBV_WR_ATOMIC_FETCH_AND_ADD,
-        Op::CmpSwap => IBV_WR_ATOMIC_CMP_AND_SWP,
-    }
-}
-
 /// A compare-and-swap always succeeds: it counts when it is checked, and else swaps 0 for 0.
-fn aim(request: &mut ibv_send_wr, ends: &Endpoints, queue: usize, message: u64, swap: u64) {
+fn aim(
+    request: &mut ibv_send_wr,
+    ends: &Endpoints,
+    queue: usize,
+    message: u64,
+    [compare, swap]: [u64; 2],
+) {
     // SAFETY: each request has an entry of its own.
     unsafe { (*request.sg_list).addr = ends.outbox.slot(queue, message).start() as u64 };
     let Memory { address, rkey } = ends.targets[queue];
     let remote_addr = address.wrapping_add(ends.inbox.message_offset(message));
     match ends.flow.op {
         Op::Send => {}
-        Op::Write | Op::WriteImm | Op::Read => request.wr.rdma = rdma_t { remote_addr, rkey },
-        Op::FetchAdd => request.wr.atomic = atomic_t { remote_addr, compare_add: 1, swap: 0, rkey },
+        Op::Write | Op::WriteImm | Op::Read => {
+            request.wr.rdma = ibv_send_rdma { remote_addr, rkey }
+        }
+        Op::FetchAdd => {
+            request.wr.atomic = ibv_send_atomic { remote_addr, compare_add: 1, swap: 0, rkey }
+        }
         Op::CmpSwap => {
-            request.wr.atomic = atomic_t { remote_addr, compare_add: message, swap, rkey }
+            request.wr.atomic = ibv_send_atomic { remote_addr, compare_add: compare, swap, rkey }
         }
     }
 }

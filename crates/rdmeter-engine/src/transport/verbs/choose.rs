@@ -22,6 +22,7 @@ pub enum Protocol {
     RoceV1,
     RoceV2,
     IWarp,
+    Efa,
 }
 
 impl fmt::Display for Protocol {
@@ -31,6 +32,7 @@ impl fmt::Display for Protocol {
             Self::RoceV1 => "RoCE v1",
             Self::RoceV2 => "RoCE v2",
             Self::IWarp => "iWARP",
+            Self::Efa => "EFA",
         })
     }
 }
@@ -80,6 +82,7 @@ impl Gid {
             Protocol::InfiniBand => {
                 interface.ipoib.is_some_and(|(guid, _)| guid == self.value.to_bits() as u64)
             }
+            Protocol::Efa => false,
             Protocol::IWarp => self.is_made_from(interface.link),
             Protocol::RoceV1 | Protocol::RoceV2 => {
                 self.value == as_gid(interface.ip)

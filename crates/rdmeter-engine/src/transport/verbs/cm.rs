@@ -7,23 +7,18 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdma_mummy_sys::{rdma_cm_event_type::*, *};
 use rdmeter_record::QpType;
+use rdmeter_verbs::*;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::SocketAddrAny;
 use rustix::net::addr::SocketAddrArg;
 
 use super::connect::{Connection, Destination, Path, RNR_RETRIES, RNR_TIMER, UNREACHABLE};
-use super::handle::{Handle, Zeroed, check};
+use super::handle::{Handle, check};
+use super::queue_pair::QueuePairRequest;
 use crate::error::{Context, failed};
 use crate::transport::Route;
 use crate::{Error, Result};
-
-// A macro and an anonymous enum in rdma_cma.h, so the bindings lack them.
-const DATAGRAM_QKEY: u32 = 0x0123_4567;
-const OPTION_ID: c_int = 0;
-const OPTION_TOS: c_int = 0;
-const OPTION_ACK_TIMEOUT: c_int = 3;
 
 /// An rdma_cm identifier. Drop its queue pair first.
 pub struct Id {
@@ -36,7 +31,7 @@ impl Id {
     fn set(&self, option: c_int, mut value: u8) -> Result<()> {
         // SAFETY: the identifier is alive, and both options take one byte.
         let code = unsafe {
-            rdma_set_option(self.id.ptr(), OPTION_ID, option, (&raw mut value).cast(), 1)
+            rdma_set_option(self.id.ptr(), RDMA_OPTION_ID, option, (&raw mut value).cast(), 1)
         };
         check(code, "rdma_set_option")
     }
@@ -62,8 +57,8 @@ impl Call {
     pub fn route(&self) -> Route {
         // SAFETY: the identifier is alive, and each address starts with its family.
         let [here, there] = unsafe {
-            let ends = &(*self.id.id.ptr()).route.addr;
-            [(&raw const ends.src_addr_union).cast(), (&raw const ends.dst_addr_union).cast()]
+            let ends = &*self.id.id.ptr();
+            [(&raw const ends.src_addr).cast(), (&raw const ends.dst_addr).cast()]
                 .map(|end| SocketAddrAny::read(end, size_of::<libc::sockaddr_in6>() as u32))
         };
         let address = |end| SocketAddr::try_from(end).unwrap_or(([0; 4], 0).into());
@@ -169,8 +164,7 @@ impl Cm {
                 "rdma_bind_addr",
             )?;
             check(rdma_listen(id, 16), "rdma_listen")?;
-            // The port has the same place in both families.
-            address.set_port(u16::from_be((*id).route.addr.src_addr_union.src_sin.sin_port));
+            address.set_port(u16::from_be(rdma_get_src_port(id)));
         }
         self.listener = Some(listener);
         Ok(address)
@@ -189,22 +183,17 @@ impl Cm {
         &mut self,
         Call { id, request }: Call,
         path: &Path,
-        pd: &Handle<ibv_pd>,
-        mut attributes: ibv_qp_init_attr,
+        queue_pair: QueuePairRequest<'_>,
     ) -> Result<Connection> {
         // An older kernel has no such option, and keeps its own value.
-        let _ = id.set(OPTION_ACK_TIMEOUT, path.ack_timeout);
+        let _ = id.set(RDMA_OPTION_ID_ACK_TIMEOUT, path.ack_timeout);
         let raw = id.id.ptr();
-        // SAFETY: the identifier is alive, and its queue pair is an ordinary one.
-        let qp = unsafe {
-            if rdma_create_qp(raw, pd.ptr(), &mut attributes) != 0 {
-                return Err(super::explain_creation(
-                    "rdma_create_qp",
-                    &std::io::Error::last_os_error(),
-                ));
+        let qp = queue_pair.create_with(|attributes| {
+            // SAFETY: the identifier is alive, and the attributes name live objects.
+            unsafe {
+                if rdma_create_qp_ex(raw, attributes) == 0 { (*raw).qp } else { ptr::null_mut() }
             }
-            Handle::new((*raw).qp, ibv_destroy_qp)?
-        };
+        })?;
         let mut connection = Connection { qp, id: Some(id), destination: None };
         let greeting = Greeting {
             secret: self.secret.unwrap_or_default(),
@@ -219,14 +208,14 @@ impl Cm {
             initiator_depth: path.fetches_started.min(most_started),
             retry_count: path.retries,
             rnr_retry_count: RNR_RETRIES,
-            ..Zeroed::zeroed()
+            ..Default::default()
         };
         let destination = if let Some(Request { qp_number: number, .. }) = request {
             // SAFETY: the identifier is alive, and the parameters outlive the call.
             check(unsafe { rdma_accept(raw, &mut parameters) }, "rdma_accept")?;
             // Nothing confirms a datagram service to the end that offers it.
             self.unconfirmed += u32::from(self.kind != QpType::Ud);
-            Destination { address: path.address, number, qkey: DATAGRAM_QKEY }
+            Destination { address: path.address, number, qkey: RDMA_UDP_QKEY }
         } else {
             // SAFETY: as above.
             check(unsafe { rdma_connect(raw, &mut parameters) }, "rdma_connect")?;
@@ -239,10 +228,9 @@ impl Cm {
             connection.destination = Some(destination);
         } else {
             // rdma_cm leaves this at 655 ms. iWARP has no such timer, and refuses.
-            let mut attr = ibv_qp_attr { min_rnr_timer: RNR_TIMER, ..Zeroed::zeroed() };
-            let mask = ibv_qp_attr_mask::IBV_QP_MIN_RNR_TIMER;
+            let mut attr = ibv_qp_attr { min_rnr_timer: RNR_TIMER, ..Default::default() };
             // SAFETY: the queue pair is alive.
-            unsafe { ibv_modify_qp(connection.qp.ptr(), &mut attr, mask.0 as c_int) };
+            unsafe { ibv_modify_qp(connection.qp.ptr(), &mut attr, IBV_QP_MIN_RNR_TIMER) };
         }
         Ok(connection)
     }
@@ -265,11 +253,7 @@ impl Cm {
     }
 
     fn new_id(&self) -> Result<Id> {
-        let space = if self.kind == QpType::Ud {
-            rdma_port_space::RDMA_PS_UDP
-        } else {
-            rdma_port_space::RDMA_PS_TCP
-        };
+        let space = if self.kind == QpType::Ud { RDMA_PS_UDP } else { RDMA_PS_TCP };
         let mut id = ptr::null_mut();
         // SAFETY: the channel is alive, and the call only writes its result.
         let code = unsafe { rdma_create_id(self.channel.ptr(), &mut id, ptr::null_mut(), space) };
@@ -288,7 +272,7 @@ impl Cm {
         }
         let id = self.new_id()?;
         if traffic_class != 0 {
-            id.set(OPTION_TOS, traffic_class)?;
+            id.set(RDMA_OPTION_ID_TOS, traffic_class)?;
         }
         let (from, to) = (self.here.as_any(), there.as_any());
         let millis = self.timeout.as_millis().min(60_000) as c_int;
@@ -325,7 +309,7 @@ impl Cm {
         Err(failed!("only strangers called through rdma_cm; {UNREACHABLE}"))
     }
 
-    fn expect(&mut self, wanted: rdma_cm_event_type::Type) -> Result<Event> {
+    fn expect(&mut self, wanted: u32) -> Result<Event> {
         let name = |kind| {
             // SAFETY: it returns a static string for any value.
             unsafe { CStr::from_ptr(rdma_event_str(kind)) }.to_string_lossy()

@@ -1,14 +1,12 @@
 //! Connecting queue pairs by hand, with addresses that came over the control channel.
 
-use std::ffi::c_int;
-
-use rdma_mummy_sys::{ibv_qp_attr_mask as Mask, *};
 use rdmeter_record::QpType;
+use rdmeter_verbs::*;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::choose::{Choice, Gid, Protocol};
-use super::handle::{Handle, Zeroed, cause};
+use super::handle::{Handle, cause};
 use crate::Result;
 use crate::error::failed;
 
@@ -48,11 +46,9 @@ impl Handle<ibv_qp> {
 impl Connection {
     /// The MTU that rdma_cm chose, if the queue pair has one.
     pub fn mtu(&self) -> Option<u32> {
-        let (mut attr, mut init) = (ibv_qp_attr::zeroed(), Zeroed::zeroed());
+        let (mut attr, mut init) = (ibv_qp_attr::default(), Default::default());
         // SAFETY: the queue pair is alive, and the call only writes its results.
-        let code = unsafe {
-            ibv_query_qp(self.qp.ptr(), &mut attr, Mask::IBV_QP_PATH_MTU.0 as c_int, &mut init)
-        };
+        let code = unsafe { ibv_query_qp(self.qp.ptr(), &mut attr, IBV_QP_PATH_MTU, &mut init) };
         (code == 0
             && self.id.is_some()
             && self.destination.is_none()
@@ -70,11 +66,13 @@ pub struct Path {
     /// A datagram that does not show it is dropped.
     pub qkey: u32,
     /// What the other end may do to this end's memory.
-    pub access: ibv_access_flags,
+    pub access: u32,
     pub fetches_started: u8,
     pub fetches_answered: u8,
     pub ack_timeout: u8,
     pub retries: u8,
+    /// On srd, whether the device can be told to keep trying a receiver that is not ready.
+    pub retries_unready: bool,
     /// The sequence numbers of the first packets that this end sends and receives.
     pub first_sent: u32,
     pub first_received: u32,
@@ -83,15 +81,16 @@ pub struct Path {
 impl Default for Path {
     fn default() -> Self {
         Self {
-            address: Zeroed::zeroed(),
+            address: Default::default(),
             mtu: 256,
             pkey_index: 0,
             qkey: 0,
-            access: ibv_access_flags(0),
+            access: 0,
             fetches_started: 0,
             fetches_answered: 0,
             ack_timeout: ACK_TIMEOUT,
             retries: RETRIES,
+            retries_unready: false,
             first_sent: 0,
             first_received: 0,
         }
@@ -131,7 +130,7 @@ impl PortAddress {
             sl: service_level.unwrap_or(0),
             port_num: port,
             is_global: global.into(),
-            ..Zeroed::zeroed()
+            ..Default::default()
         };
         if global {
             address.grh = ibv_global_route {
@@ -153,6 +152,18 @@ pub fn qkey(secret: &[u8; 16]) -> u32 {
 }
 
 impl Path {
+    /// The same for one pair of queue pairs, with a flow label that both of its ends work out alike.
+    /// On RoCE v2 that sets the UDP source port, by which switches and bonds spread flows over links.
+    pub fn labelled(mut self, mut numbers: [u32; 2], secret: &[u8; 16]) -> Self {
+        numbers.sort_unstable();
+        let digest =
+            Sha256::new().chain_update(secret).chain_update(numbers.map(u32::to_be_bytes).concat());
+        let [a, b, c, ..]: [u8; 32] = digest.finalize().into();
+        // It has 20 bits, and 0 means that there is none.
+        self.address.grh.flow_label = (u32::from_be_bytes([0, a, b, c]) >> 4).max(1);
+        self
+    }
+
     /// Takes a new queue pair through INIT and RTR to RTS. The attributes that each step needs for
     /// each type are listed in `ibv_modify_qp(3)`.
     pub fn connect(
@@ -165,7 +176,7 @@ impl Path {
             pkey_index: self.pkey_index,
             port_num: self.address.port_num,
             qkey: self.qkey,
-            qp_access_flags: self.access.0,
+            qp_access_flags: self.access,
             ah_attr: self.address,
             path_mtu: self.mtu.ilog2() - 7,
             dest_qp_num: their_number,
@@ -177,37 +188,29 @@ impl Path {
             rq_psn: self.first_received,
             retry_cnt: self.retries,
             rnr_retry: RNR_RETRIES,
-            ..Zeroed::zeroed()
+            ..Default::default()
         };
-        let none = Mask(0);
-        let connected =
-            Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        let none = 0;
+        let connected = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
         let (init, receive, send) = match kind {
-            QpType::Ud => (Mask::IBV_QP_QKEY, none, none),
-            QpType::Uc => (Mask::IBV_QP_ACCESS_FLAGS, connected, none),
+            QpType::Ud => (IBV_QP_QKEY, none, none),
+            QpType::Srd if self.retries_unready => (IBV_QP_QKEY, none, IBV_QP_RNR_RETRY),
+            QpType::Srd => (IBV_QP_QKEY, none, none),
+            QpType::Uc => (IBV_QP_ACCESS_FLAGS, connected, none),
             QpType::Rc => (
-                Mask::IBV_QP_ACCESS_FLAGS,
-                connected | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
-                Mask::IBV_QP_TIMEOUT
-                    | Mask::IBV_QP_RETRY_CNT
-                    | Mask::IBV_QP_RNR_RETRY
-                    | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+                IBV_QP_ACCESS_FLAGS,
+                connected | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
             ),
         };
         for (state, name, mask) in [
-            (
-                ibv_qp_state::IBV_QPS_INIT,
-                "INIT",
-                init | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT,
-            ),
-            (ibv_qp_state::IBV_QPS_RTR, "RTR", receive),
-            (ibv_qp_state::IBV_QPS_RTS, "RTS", send | Mask::IBV_QP_SQ_PSN),
+            (IBV_QPS_INIT, "INIT", init | IBV_QP_PKEY_INDEX | IBV_QP_PORT),
+            (IBV_QPS_RTR, "RTR", receive),
+            (IBV_QPS_RTS, "RTS", send | IBV_QP_SQ_PSN),
         ] {
             attr.qp_state = state;
             // SAFETY: the queue pair is alive.
-            let code = unsafe {
-                ibv_modify_qp(qp.ptr(), &mut attr, (mask | Mask::IBV_QP_STATE).0 as c_int)
-            };
+            let code = unsafe { ibv_modify_qp(qp.ptr(), &mut attr, mask | IBV_QP_STATE) };
             if code != 0 {
                 let cause = cause(code);
                 // On RoCE this step looks up the other end's hardware address.
@@ -217,7 +220,7 @@ impl Path {
         }
         let destination =
             Destination { address: self.address, number: their_number, qkey: self.qkey };
-        Ok(Connection { qp, id: None, destination: (kind == QpType::Ud).then_some(destination) })
+        Ok(Connection { qp, id: None, destination: kind.is_datagram().then_some(destination) })
     }
 }
 

@@ -5,27 +5,26 @@ use std::io;
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
-use rdma_mummy_sys::*;
 use rdmeter_record::Finding;
+use rdmeter_verbs::*;
 
 use super::choose::{Gid, PortInfo, Protocol};
-use super::handle::{Handle, Zeroed, check};
-use crate::error::{Context, failed};
-use crate::host::read_line;
+use super::efa::Efa;
+use super::handle::{Handle, check};
+use super::identity::{Identity, driver};
+use super::link_rate;
+use crate::error::failed;
+use crate::host::{read_line, sysfs};
 use crate::{Error, Result};
-
-// These three are macros or anonymous enums in verbs.h, so the bindings lack them.
-const LINK_LAYER_ETHERNET: u8 = 2;
-const GRH_REQUIRED: u8 = 1;
-const IWARP: ibv_transport_type::Type = ibv_transport_type::IBV_TRANSPORT_IWARP;
 
 /// An open device.
 pub struct Device {
     pub name: String,
     pub sysfs: PathBuf,
     pub limits: Limits,
-    pub firmware: Option<String>,
+    pub identity: Identity,
     pub is_iwarp: bool,
+    pub efa: Option<Efa>,
     ports: u8,
     context: Handle<ibv_context>,
 }
@@ -34,7 +33,8 @@ pub struct Device {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub queue_pairs: u32,
-    pub queue_depth: u32,
+    pub sends: u32,
+    pub receives: u32,
     pub shared_receives: u32,
     pub completions: u32,
     /// Reads and atomics in flight that it can start, and that it can answer.
@@ -61,10 +61,10 @@ pub fn with_list<T>(
     // SAFETY: the list has that many entries until it is freed.
     let result = match unsafe { std::slice::from_raw_parts(list, count as usize) } {
         // The kernel answers once ib_core is loaded, but offers nothing without ib_uverbs.
-        [] if !Path::new("/sys/class/infiniband_verbs").exists() => {
+        [] if !sysfs().join("class/infiniband_verbs").exists() => {
             Err(explain_no_list(io::Error::from_raw_os_error(libc::ENOSYS)))
         }
-        [] => Err(explain_empty_list(Path::new("/sys/class/infiniband"))),
+        [] => Err(explain_empty_list(&sysfs().join("class/infiniband"))),
         devices => Ok(visit(devices)),
     };
     // SAFETY: devices that were opened stay valid without the list.
@@ -111,6 +111,33 @@ fn explain_empty_list(class: &Path) -> Finding {
     }
 }
 
+fn explain_no_context(device: *mut ibv_device, cause: &io::Error) -> Error {
+    // SAFETY: the list keeps its devices alive.
+    let [name, file] = unsafe { [&(*device).name, &(*device).dev_name] }.map(|name| text(name));
+    let remedy = match cause.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => format!(
+            "check the permissions of /dev/infiniband/{file}, and in a container that it may use that device"
+        ),
+        Some(libc::ENOENT) => format!("in a container, pass /dev/infiniband/{file} through"),
+        _ => "check the kernel log, and that the provider suits the driver".into(),
+    };
+    failed!("cannot open {name} ({cause}): {remedy}")
+}
+
+/// Whether the adapters that a run could choose, those in `names` or else any, are all EFA's. It
+/// opens none, so a driver that is stuck cannot hold it up.
+pub fn has_only_efa(names: &[&str]) -> bool {
+    let are_efa = |devices: &[*mut ibv_device]| {
+        // SAFETY: the list keeps its devices alive.
+        let devices = devices.iter().map(|&device| unsafe { &*device });
+        let offered =
+            devices.filter(|device| names.is_empty() || names.contains(&&*text(&device.name)));
+        let drivers = offered.filter_map(|device| driver(text(&device.ibdev_path).as_ref()));
+        drivers.map(|driver| driver == "efa").reduce(|all, next| all && next)
+    };
+    with_list(are_efa) == Ok(Some(true))
+}
+
 fn text(bytes: &[c_char]) -> String {
     let bytes: Vec<u8> = bytes.iter().map(|&byte| byte.to_ne_bytes()[0]).collect();
     CStr::from_bytes_until_nul(&bytes).map_or(String::new(), |text| text.to_string_lossy().into())
@@ -128,11 +155,8 @@ impl Device {
             {
                 // SAFETY: the device is alive, and a context is closed by `ibv_close_device`.
                 let context = unsafe { Handle::new(ibv_open_device(device), ibv_close_device) };
-                let step = format!(
-                    "cannot open {} (check the permissions of /dev/infiniband)",
-                    name_of(device)
-                );
-                match context.context(step).and_then(Self::new) {
+                let context = context.map_err(|cause| explain_no_context(device, &cause));
+                match context.and_then(Self::new) {
                     Ok(device) => opened.push(device),
                     Err(error) => failure = failure.or(Some(error)),
                 }
@@ -177,28 +201,30 @@ impl Device {
     }
 
     fn new(context: Handle<ibv_context>) -> Result<Self> {
-        let mut attr = ibv_device_attr::zeroed();
+        let mut attr = ibv_device_attr::default();
         // SAFETY: the context is open, and keeps its device alive.
         let device = unsafe {
             check(ibv_query_device(context.ptr(), &mut attr), "ibv_query_device")?;
             &*(*context.ptr()).device
         };
+        let (sysfs, efa) = (PathBuf::from(text(&device.ibdev_path)), Efa::of(&context));
         let limits = Limits {
             queue_pairs: attr.max_qp.max(0) as u32,
-            queue_depth: attr.max_qp_wr.max(0) as u32,
+            sends: attr.max_qp_wr.max(0) as u32,
+            receives: efa.map_or(attr.max_qp_wr.max(0) as u32, |efa| efa.most_receives),
             shared_receives: if attr.max_srq > 0 { attr.max_srq_wr.max(0) as u32 } else { 0 },
             completions: attr.max_cqe.max(0) as u32,
             fetches_started: attr.max_qp_init_rd_atom.clamp(0, 128) as u8,
             fetches_answered: attr.max_qp_rd_atom.clamp(0, 128) as u8,
-            atomics: attr.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE,
+            atomics: attr.atomic_cap != IBV_ATOMIC_NONE,
         };
         Ok(Self {
             name: text(&device.name),
-            sysfs: text(&device.ibdev_path).into(),
+            identity: Identity::new(&sysfs, &context, text(&attr.fw_ver), attr.node_guid),
+            sysfs,
             limits,
-            firmware: Some(text(&attr.fw_ver))
-                .filter(|version| !version.is_empty() && version != "0.0.0"),
-            is_iwarp: device.transport_type == IWARP,
+            efa,
+            is_iwarp: device.transport_type == IBV_TRANSPORT_IWARP,
             ports: attr.phys_port_cnt,
             context,
         })
@@ -208,32 +234,17 @@ impl Device {
         self.context.ptr()
     }
 
-    /// The kernel driver of the adapter behind it. Soft-RoCE has none.
-    pub fn driver(&self) -> Option<String> {
-        let link = std::fs::read_link(self.sysfs.join("device/driver")).ok()?;
-        Some(link.file_name()?.to_string_lossy().into()).filter(|_| !self.is_software())
-    }
-
-    /// Whether its provider is mlx5, or a stand-in for it.
+    /// Whether its provider is mlx5.
     pub fn is_mlx5(&self) -> bool {
-        self.driver().is_some_and(|driver| driver.starts_with("mlx5"))
-            || self.firmware.as_deref() == Some("stand-in for mlx5")
-    }
-
-    /// rxe and siw name the interface that they run on in `parent`, and a stand-in says so itself.
-    pub fn is_software(&self) -> bool {
-        let description = read_line(self.sysfs.join("node_desc")).unwrap_or_default();
-        self.sysfs.join("parent").exists()
-            || description == "rxe"
-            || description.starts_with("Software iWARP")
-            || self.firmware.as_deref().is_some_and(|firmware| firmware.starts_with("stand-in"))
+        // SAFETY: the context is open.
+        unsafe { mlx5dv_is_supported((*self.context()).device) }
     }
 
     pub fn ports(&self) -> Result<Vec<PortInfo>> {
         let mut ports = Vec::new();
         let mut table_len = 0;
         for number in 1..=self.ports {
-            let mut attr = ibv_port_attr::zeroed();
+            let mut attr = ibv_port_attr::default();
             // SAFETY: the context is open.
             check(unsafe { ibv_query_port(self.context(), number, &mut attr) }, "ibv_query_port")?;
             table_len += attr.gid_tbl_len.max(0) as usize;
@@ -252,15 +263,15 @@ impl Device {
             PortInfo {
                 device: self.name.clone(),
                 number,
-                software: self.is_software(),
+                software: self.identity.is_software,
                 is_soft_roce: read_line(self.sysfs.join("node_desc"))
                     .is_some_and(|text| text == "rxe"),
                 state: state_name(attr.state),
                 lid: attr.lid,
-                needs_grh: attr.flags & GRH_REQUIRED != 0,
+                needs_grh: attr.flags & IBV_QPF_GRH_REQUIRED != 0,
                 mtu: 128 << attr.active_mtu.clamp(1, 5),
                 largest_message: attr.max_msg_sz,
-                bits_per_s: data_rate(&attr),
+                bits_per_s: link_rate::of_port(&sysfs(), &self.sysfs, number),
                 gids: entries.iter().filter_map(|entry| self.gid(entry, attr.link_layer)).collect(),
             }
         };
@@ -270,12 +281,12 @@ impl Device {
     fn gid(&self, entry: &ibv_gid_entry, link_layer: u8) -> Option<Gid> {
         let protocol = match (link_layer, entry.gid_type) {
             _ if self.is_iwarp => Protocol::IWarp,
-            (LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V2) => Protocol::RoceV2,
-            (LINK_LAYER_ETHERNET, _) => Protocol::RoceV1,
+            _ if self.efa.is_some() => Protocol::Efa,
+            (IBV_LINK_LAYER_ETHERNET, IBV_GID_TYPE_ROCE_V2) => Protocol::RoceV2,
+            (IBV_LINK_LAYER_ETHERNET, _) => Protocol::RoceV1,
             _ => Protocol::InfiniBand,
         };
-        // SAFETY: both forms of the union are plain bytes.
-        let value = Ipv6Addr::from(unsafe { entry.gid.raw });
+        let value = Ipv6Addr::from(entry.gid.raw);
         // An address handle has one byte for the index. An empty InfiniBand entry keeps its prefix.
         let index = u8::try_from(entry.gid_index).ok()?;
         let empty = value.is_unspecified()
@@ -284,9 +295,9 @@ impl Device {
     }
 
     fn gid_table(&self, len: usize) -> Option<Vec<ibv_gid_entry>> {
-        let mut table = vec![ibv_gid_entry::zeroed(); len];
-        // SAFETY: the context is open, and the table has room for `len` entries.
-        let found = unsafe { ibv_query_gid_table(self.context(), table.as_mut_ptr(), len, 0) };
+        let mut table = vec![ibv_gid_entry::default(); len];
+        // SAFETY: the context is open.
+        let found = unsafe { ibv_query_gid_table(self.context(), &mut table) };
         table.truncate(usize::try_from(found).ok()?);
         Some(table)
     }
@@ -294,8 +305,8 @@ impl Device {
     /// For a libibverbs older than version 32, which has no call for the whole table.
     fn gids_one_by_one(&self, port: u8, len: c_int) -> Vec<ibv_gid_entry> {
         let entry = |index: c_int| {
-            let mut entry = ibv_gid_entry { gid_index: index as u32, ..Zeroed::zeroed() };
-            let mut kind = IBV_GID_TYPE_SYSFS_IB_ROCE_V1;
+            let mut entry = ibv_gid_entry { gid_index: index as u32, ..Default::default() };
+            let mut kind = 0;
             // SAFETY: the context is open, and the calls only write their results.
             let found = unsafe {
                 ibv_query_gid_type(self.context(), port, index as u32, &mut kind);
@@ -322,59 +333,17 @@ impl Device {
     }
 }
 
-fn state_name(state: ibv_port_state::Type) -> &'static str {
+fn state_name(state: u32) -> &'static str {
     match state {
-        ibv_port_state::IBV_PORT_ACTIVE | ibv_port_state::IBV_PORT_ACTIVE_DEFER => PortInfo::ACTIVE,
-        ibv_port_state::IBV_PORT_INIT | ibv_port_state::IBV_PORT_ARMED => {
-            "waiting for a subnet manager"
-        }
+        IBV_PORT_ACTIVE | IBV_PORT_ACTIVE_DEFER => PortInfo::ACTIVE,
+        IBV_PORT_INIT | IBV_PORT_ARMED => "waiting for a subnet manager",
         _ => "down",
     }
-}
-
-/// Bits of data in a second, after line coding. The codes are those of `ibv_devinfo`.
-fn data_rate(attr: &ibv_port_attr) -> Option<f64> {
-    let lanes = match attr.active_width {
-        1 => 1.0,
-        16 => 2.0,
-        2 => 4.0,
-        4 => 8.0,
-        8 => 12.0,
-        _ => return None,
-    };
-    // Ethernet speeds are data rates already, and are reported as the InfiniBand ones of that name.
-    let eight_in_ten = if attr.link_layer == LINK_LAYER_ETHERNET { 1.0 } else { 0.8 };
-    let speed =
-        if attr.active_speed_ex != 0 { attr.active_speed_ex } else { attr.active_speed.into() };
-    let gbit_per_lane = match speed {
-        1 => 2.5 * eight_in_ten,
-        2 => 5.0 * eight_in_ten,
-        4 => 10.0 * eight_in_ten,
-        8 => 10.0,
-        16 => 14.0625 * 64.0 / 66.0,
-        32 => 25.0,
-        64 => 50.0,
-        128 => 100.0,
-        256 => 200.0,
-        _ => return None,
-    };
-    Some(lanes * gbit_per_lane * 1e9)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_data_rate_allows_for_line_coding() {
-        let rate = |link_layer, active_width, active_speed| {
-            data_rate(&ibv_port_attr { link_layer, active_width, active_speed, ..Zeroed::zeroed() })
-        };
-        assert_eq!(rate(1, 2, 4), Some(32e9), "4x QDR InfiniBand");
-        assert_eq!(rate(2, 2, 4), Some(40e9), "40 Gbit/s Ethernet");
-        assert_eq!(rate(1, 2, 64), Some(200e9), "4x HDR");
-        assert_eq!(rate(1, 0, 64), None);
-    }
 
     #[test]
     fn a_device_that_only_the_kernel_has_points_at_the_provider() {

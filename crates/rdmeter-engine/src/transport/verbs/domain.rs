@@ -3,14 +3,15 @@
 use std::ffi::{c_int, c_void};
 use std::{io, ptr};
 
-use rdma_mummy_sys::{ibv_access_flags as Access, *};
 use rdmeter_record::{Op, Switch};
+use rdmeter_verbs::*;
 use serde::{Deserialize, Serialize};
 
 use super::device::Device;
 use super::explain_creation;
-use super::handle::{Handle, Zeroed};
-use super::plan::QueuePlan;
+use super::handle::Handle;
+use super::plan::{CompletionPlan, QueuePlan};
+use super::queue_pair::QueuePairRequest;
 use crate::Result;
 use crate::error::{Context, failed, unsupported};
 use crate::host::memlock;
@@ -45,36 +46,35 @@ impl Memory {
 /// What one thread's queue pairs stand on, in the order in which it must be destroyed.
 pub struct Resources {
     pub srq: Option<Handle<ibv_srq>>,
-    pub cq: Handle<ibv_cq>,
-    _channel: Handle<ibv_comp_channel>,
+    /// One, unless the device has none that large. Each has a channel of its own.
+    pub cqs: Vec<(Handle<ibv_cq>, Handle<ibv_comp_channel>)>,
+    pairs_each: usize,
     /// A parent domain, and the thread domain that it holds.
     pub own_domain: Option<(Handle<ibv_pd>, Handle<ibv_td>)>,
-    /// An inline payload needs none, and `--mr each` makes its own.
+    /// `--mr each` makes its own.
     outbox: Option<Handle<ibv_mr>>,
     inbox: Handle<ibv_mr>,
     pub buffers: Buffers,
 }
 
 /// What the other end may do to this end's inbox: only what its operation needs.
-pub fn remote_access(layout: &Layout) -> Access {
+pub fn remote_access(layout: &Layout) -> u32 {
     match layout.incoming.map(|flow| flow.op) {
-        None | Some(Op::Send) => Access(0),
-        Some(Op::Write | Op::WriteImm) => Access::IBV_ACCESS_REMOTE_WRITE,
-        Some(Op::Read) => Access::IBV_ACCESS_REMOTE_READ,
-        Some(Op::FetchAdd | Op::CmpSwap) => Access::IBV_ACCESS_REMOTE_ATOMIC,
+        None | Some(Op::Send) => 0,
+        Some(Op::Write | Op::WriteImm) => IBV_ACCESS_REMOTE_WRITE,
+        Some(Op::Read) => IBV_ACCESS_REMOTE_READ,
+        Some(Op::FetchAdd | Op::CmpSwap) => IBV_ACCESS_REMOTE_ATOMIC,
     }
 }
 
 /// The device writes to an inbox for every operation but a read.
-fn inbox_access(layout: &Layout) -> Access {
+fn inbox_access(layout: &Layout) -> u32 {
     let is_written = layout.incoming.is_some_and(|flow| flow.op != Op::Read);
-    remote_access(layout) | if is_written { Access::IBV_ACCESS_LOCAL_WRITE } else { Access(0) }
+    remote_access(layout) | if is_written { IBV_ACCESS_LOCAL_WRITE } else { 0 }
 }
 
-/// The binding's is an inline function of Rust's, which is no C function.
-unsafe extern "C" fn dealloc_td(domain: *mut ibv_td) -> c_int {
-    // SAFETY: as the caller promises.
-    unsafe { ibv_dealloc_td(domain) }
+fn ordering(plan: &QueuePlan) -> u32 {
+    if plan.relaxed_ordering { IBV_ACCESS_RELAXED_ORDERING } else { 0 }
 }
 
 impl Domain {
@@ -89,35 +89,28 @@ impl Domain {
         buffers: Buffers,
         layout: &Layout,
         plan: &QueuePlan,
-        completions: u32,
+        completions: CompletionPlan,
         thread: u32,
     ) -> Result<Resources> {
-        let context = self.device.context();
-        // SAFETY: the context outlives it, and this is the way to be rid of it.
-        let channel =
-            unsafe { Handle::new(ibv_create_comp_channel(context), ibv_destroy_comp_channel) };
-        let channel = channel.context("ibv_create_comp_channel failed")?;
-        // SAFETY: as above.
-        let cq = unsafe {
-            // Threads that sleep should not all be woken by one interrupt.
-            let vector = thread as c_int % (*context).num_comp_vectors.max(1);
-            Handle::new(
-                ibv_create_cq(
-                    context,
-                    completions as c_int,
-                    ptr::null_mut(),
-                    channel.ptr(),
-                    vector,
-                ),
-                ibv_destroy_cq,
-            )
+        let queue = |_| {
+            // SAFETY: the context outlives it, and this is the way to be rid of it.
+            let channel = unsafe {
+                Handle::new(
+                    ibv_create_comp_channel(self.device.context()),
+                    ibv_destroy_comp_channel,
+                )
+            };
+            let channel = channel.context("ibv_create_comp_channel failed")?;
+            Ok((self.completion_queue(completions.entries, Some(&channel), thread)?, channel))
         };
-        let cq = cq.map_err(|cause| explain_creation("ibv_create_cq", &cause))?;
-        let is_inline = layout.outgoing.is_some_and(|flow| flow.size <= plan.inline);
-        let outbox = (!is_inline && !layout.registers_each)
-            .then(|| self.register_source(buffers.outbox.bytes(), layout.outgoing));
-        let (outbox, inbox) =
-            (outbox.transpose()?, self.register(buffers.inbox.bytes(), inbox_access(layout))?);
+        let cqs = (0..layout.queues.div_ceil(completions.pairs_each))
+            .map(queue)
+            .collect::<Result<_>>()?;
+        // Even for an inline payload, since a provider may ignore that flag.
+        let outbox = (!layout.registers_each)
+            .then(|| self.register_source(buffers.outbox.bytes(), layout.outgoing, plan));
+        let access = inbox_access(layout) | ordering(plan);
+        let (outbox, inbox) = (outbox.transpose()?, self.register(buffers.inbox.bytes(), access)?);
         let own_domain = match plan.thread_domain {
             Switch::Off => None,
             Switch::Auto => self.thread_domain().ok(),
@@ -132,7 +125,35 @@ impl Domain {
             .shared
             .then(|| self.shared_queue(layout.queues as u32 * plan.receives))
             .transpose()?;
-        Ok(Resources { srq, cq, _channel: channel, own_domain, outbox, inbox, buffers })
+        Ok(Resources {
+            srq,
+            cqs,
+            pairs_each: completions.pairs_each,
+            own_domain,
+            outbox,
+            inbox,
+            buffers,
+        })
+    }
+
+    pub fn completion_queue(
+        &self,
+        entries: u32,
+        channel: Option<&Handle<ibv_comp_channel>>,
+        thread: u32,
+    ) -> Result<Handle<ibv_cq>> {
+        let (context, channel) =
+            (self.device.context(), channel.map_or(ptr::null_mut(), Handle::ptr));
+        // SAFETY: the context and the channel outlive it, and this is the way to be rid of it.
+        let cq = unsafe {
+            // Threads that sleep should not all be woken by one interrupt.
+            let vector = thread as c_int % (*context).num_comp_vectors.max(1);
+            Handle::new(
+                ibv_create_cq(context, entries as c_int, ptr::null_mut(), channel, vector),
+                ibv_destroy_cq,
+            )
+        };
+        cq.map_err(|cause| explain_creation("ibv_create_cq", &cause))
     }
 
     fn thread_domain(&self) -> io::Result<(Handle<ibv_pd>, Handle<ibv_td>)> {
@@ -141,12 +162,12 @@ impl Domain {
         unsafe {
             let thread = Handle::new(
                 ibv_alloc_td(context, &mut ibv_td_init_attr { comp_mask: 0 }),
-                dealloc_td,
+                ibv_dealloc_td,
             )?;
             let mut parts = ibv_parent_domain_init_attr {
                 pd: self.pd.ptr(),
                 td: thread.ptr(),
-                ..Zeroed::zeroed()
+                ..Default::default()
             };
             Ok((Handle::new(ibv_alloc_parent_domain(context, &mut parts), ibv_dealloc_pd)?, thread))
         }
@@ -157,20 +178,21 @@ impl Domain {
         &self,
         bytes: (*mut c_void, usize),
         flow: Option<Flow>,
+        plan: &QueuePlan,
     ) -> Result<Handle<ibv_mr>> {
         let access = match flow.map(|flow| flow.op) {
             // On iWARP the answer to a read is a write.
             Some(Op::Read) if self.device.is_iwarp => {
-                Access::IBV_ACCESS_LOCAL_WRITE | Access::IBV_ACCESS_REMOTE_WRITE
+                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
             }
-            Some(op) if op.fetches() => Access::IBV_ACCESS_LOCAL_WRITE,
-            _ => Access(0),
+            Some(op) if op.fetches() => IBV_ACCESS_LOCAL_WRITE,
+            _ => 0,
         };
-        self.register(bytes, access)
+        self.register(bytes, access | ordering(plan))
     }
 
     fn shared_queue(&self, receives: u32) -> Result<Handle<ibv_srq>> {
-        let mut attributes = ibv_srq_init_attr::zeroed();
+        let mut attributes = ibv_srq_init_attr::default();
         (attributes.attr.max_wr, attributes.attr.max_sge) = (receives, 1);
         // SAFETY: the domain outlives it, and `ibv_destroy_srq` is the way to be rid of it.
         unsafe { Handle::new(ibv_create_srq(self.pd.ptr(), &mut attributes), ibv_destroy_srq) }
@@ -180,11 +202,15 @@ impl Domain {
     pub fn register(
         &self,
         (start, len): (*mut c_void, usize),
-        access: Access,
+        access: u32,
     ) -> Result<Handle<ibv_mr>> {
         // SAFETY: the memory and the domain outlive it, and `ibv_dereg_mr` is the way to be rid of it.
         let registered = unsafe {
-            Handle::new(ibv_reg_mr(self.pd.ptr(), start, len, access.0 as c_int), ibv_dereg_mr)
+            let region = match access & IBV_ACCESS_RELAXED_ORDERING {
+                0 => ibv_reg_mr(self.pd.ptr(), start, len, access),
+                _ => ibv_reg_mr_iova2(self.pd.ptr(), start, len, start as u64, access),
+            };
+            Handle::new(region, ibv_dereg_mr)
         };
         registered.map_err(|cause| {
             let needed = self.to_register.max(memlock::pinned() + len as u64);
@@ -198,27 +224,16 @@ impl Domain {
 }
 
 impl Resources {
-    /// For a queue pair that stands on these.
-    pub fn attributes(&self, plan: &QueuePlan) -> ibv_qp_init_attr {
-        let srq = self.srq.as_ref().map_or(ptr::null_mut(), Handle::ptr);
-        ibv_qp_init_attr { srq, ..plan.attributes(self.cq.ptr()) }
-    }
-
-    /// A queue pair that stands on these, and has yet to be connected.
-    pub fn queue_pair(&self, shared: &Domain, plan: &QueuePlan) -> Result<Handle<ibv_qp>> {
-        // SAFETY: its domain and queue outlive it, and `ibv_destroy_qp` is the way to be rid of it.
-        unsafe {
-            Handle::new(
-                ibv_create_qp(self.domain(shared).ptr(), &mut self.attributes(plan)),
-                ibv_destroy_qp,
-            )
-        }
-        .map_err(|cause| explain_creation("ibv_create_qp", &cause))
-    }
-
-    /// The domain in which to make its queue pairs.
-    pub fn domain<'a>(&'a self, shared: &'a Domain) -> &'a Handle<ibv_pd> {
-        self.own_domain.as_ref().map_or(&shared.pd, |(parent, _)| parent)
+    /// What creates the queue pair of `queue`, in the thread's own domain if it has one.
+    pub fn queue_pair<'a>(
+        &self,
+        shared: &'a Domain,
+        plan: &'a QueuePlan,
+        queue: usize,
+    ) -> QueuePairRequest<'a> {
+        let pd = self.own_domain.as_ref().map_or(&shared.pd, |(parent, _)| parent);
+        let (cq, _) = &self.cqs[queue / self.pairs_each];
+        QueuePairRequest::new(&shared.device, pd, cq, plan).sharing(self.srq.as_ref())
     }
 
     pub fn outbox_key(&self) -> u32 {

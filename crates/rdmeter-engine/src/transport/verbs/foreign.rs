@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdma_mummy_sys::ibv_qp;
 use rdmeter_record::perftest::{Keys, Queueing, Way};
 use rdmeter_record::{Port, QpType, Switch};
+use rdmeter_verbs::{has_optional_access_flags, ibv_qp};
 
 use super::choose::{Choice, Gid, Protocol, Wanted, faster_than};
 use super::cm::{Call, Cm};
@@ -16,8 +16,8 @@ use super::device::Device;
 use super::domain::{self, Domain, Memory, Resources};
 use super::handle::Handle;
 use super::interfaces::Namespace;
-use super::plan::{QueuePlan, probe_inline_limit};
-use super::{VerbsQueues, blueflame, port};
+use super::plan::{QueuePlan, check_messages};
+use super::{VerbsQueues, blueflame, inline, port};
 use crate::error::failed;
 use crate::host::random;
 use crate::transport::{Buffers, Layout, Route};
@@ -147,10 +147,12 @@ impl Endpoint {
         queueing: &Queueing,
         way: &Way,
         usual_inline: u32,
+        relaxed_ordering: bool,
     ) -> Result<Self> {
         let domain = Domain { to_register: Buffers::len(&layout) as u64, ..Domain::new(device)? };
         let (device, limits) = (&domain.device, domain.device.limits);
-        let inline_limit = probe_inline_limit(device, &domain.pd, queueing.qp)?;
+        check_messages(&layout, queueing.qp, device, &choice.port)?;
+        let inline_limit = inline::limit(&domain, queueing.qp)?;
         let inline = queueing.inline.unwrap_or(usual_inline.min(inline_limit));
         if inline > inline_limit {
             return Err(failed!(
@@ -159,12 +161,11 @@ impl Endpoint {
             ));
         }
         let plan = QueuePlan {
-            sends: layout.outgoing.map_or(1, |flow| flow.depth),
-            receives: layout.incoming.map_or(0, |flow| flow.receives),
             inline,
-            ..QueuePlan::plain(queueing.qp, 0)
+            relaxed_ordering: relaxed_ordering && has_optional_access_flags(),
+            ..QueuePlan::for_layout(queueing.qp, &layout)
         };
-        let completions = plan.check(&layout, 1, device, &choice.port)?;
+        let completions = plan.check(&layout, 1, device)?;
         let buffers = Buffers::private(&layout, 1)?.remove(0);
         let fetches = queueing.fetches.unwrap_or(u8::MAX);
         let path = Path {
@@ -194,8 +195,8 @@ impl Endpoint {
 
     /// Makes its queue pairs, for [`Self::finish`] to connect.
     pub fn make_pairs(&mut self) -> Result<()> {
-        let pairs =
-            (0..self.layout.queues).map(|_| self.resources.queue_pair(&self.domain, &self.plan));
+        let pairs = (0..self.layout.queues)
+            .map(|queue| self.resources.queue_pair(&self.domain, &self.plan, queue).create());
         self.unconnected = pairs.collect::<Result<_>>()?;
         Ok(())
     }
@@ -211,8 +212,7 @@ impl Endpoint {
         let connection = board.cm.connect(
             call,
             &self.path,
-            &self.domain.pd,
-            self.resources.attributes(&self.plan),
+            self.resources.queue_pair(&self.domain, &self.plan, self.connections.len()),
         )?;
         self.connections.push(connection);
         // perftest makes all its calls at once, so the next may come before this one is confirmed.
@@ -270,13 +270,21 @@ impl Endpoint {
             let path = Path { mtu, ..self.path_to(keys)? };
             self.connections.push(path.connect(pair, self.plan.kind, keys.number)?);
         }
-        let (first, device) = (self.connections.first(), &self.domain.device);
+        let (first, device) = (&self.connections[0], &self.domain.device);
         let port = Port {
-            mtu: first.and_then(Connection::mtu).unwrap_or(mtu),
+            mtu: first.mtu().unwrap_or(mtu),
             inline_limit: Some(self.inline_limit),
-            blueflame: blueflame::state(device, Switch::Auto, self.layout.outgoing, &self.plan)?,
+            blueflame: blueflame::state(
+                device,
+                &first.qp,
+                Switch::Auto,
+                self.layout.outgoing,
+                &self.plan,
+            )?,
+            post: Some(self.plan.post),
+            relaxed_ordering: Some(self.plan.relaxed_ordering),
             thread_domain: Some(false),
-            cm: first.is_some_and(|connection| connection.id.is_some()),
+            cm: first.id.is_some(),
             ..port::describe(None, device, &self.choice).0
         };
         let targets =

@@ -59,27 +59,3 @@ pub fn cause(code: c_int) -> io::Error {
 pub fn check(code: c_int, call: &str) -> Result<()> {
     if code == 0 { Ok(()) } else { Err(failed!("{call} failed: {}", cause(code))) }
 }
-
-/// The C structs that verbs calls take, for which zero is the default of every field.
-pub trait Zeroed: Sized {
-    fn zeroed() -> Self {
-        // SAFETY: it is implemented only for structs of numbers and raw pointers.
-        unsafe { std::mem::zeroed() }
-    }
-}
-
-macro_rules! zeroed {
-    ($($name:ident),+) => { $(impl Zeroed for rdma_mummy_sys::$name {})+ };
-}
-
-zeroed!(
-    ibv_ah_attr,
-    ibv_device_attr,
-    ibv_gid_entry,
-    ibv_port_attr,
-    ibv_qp_attr,
-    ibv_qp_init_attr,
-    ibv_srq_init_attr,
-    ibv_parent_domain_init_attr
-);
-zeroed!(ibv_recv_wr, ibv_send_wr, rdma_conn_param);

@@ -9,12 +9,20 @@ mod cm;
 mod connect;
 mod device;
 mod domain;
+mod efa;
+mod events;
 mod foreign;
 mod handle;
+mod identity;
+mod inline;
 mod interfaces;
+mod link_rate;
 mod plan;
 mod port;
+mod post;
+mod queue_pair;
 mod queues;
+mod reorder;
 mod shared;
 mod status;
 
@@ -23,15 +31,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rdma_mummy_sys::ibv_qp;
-use rdmeter_record::{BlueFlame, Connect, Fabric, Port, QpType, VerbsOptions};
+use rdmeter_record::{BlueFlame, Connect, Fabric, Port, Post, QpType, Switch, VerbsOptions};
+use rdmeter_verbs::ibv_qp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use beacon::{Beacon, Beacons, Call, Echo};
 pub(crate) use blueflame::environment as blueflame_environment;
 pub(crate) use checks::check_ports;
 pub(super) use choose::Gid;
-pub use device::missing_device;
+pub use device::{has_only_efa, missing_device};
+pub use events::DeviceEvents;
 pub(crate) use foreign::{Endpoint, OpenPort, Switchboard};
 pub(crate) use interfaces::Interface;
 pub(super) use port::IpPort;
@@ -45,7 +54,7 @@ use crate::error::{failed, unsupported};
 use crate::host::machine::host_name;
 use crate::host::memlock;
 use crate::{Error, Result};
-use choose::Choice;
+use choose::{Choice, Protocol};
 use cm::Cm;
 use connect::{Connection, Path, PortAddress};
 use domain::{Domain, Memory, Resources};
@@ -66,7 +75,13 @@ pub struct Address {
     numbers: Vec<u32>,
     /// With rdma_cm, this end's address.
     cm: Option<SocketAddr>,
+    /// Which [`REVISION`] this end has.
+    #[serde(default)]
+    revision: u32,
 }
+
+/// An end without one has neither `--post` nor `--relaxed-ordering`, and has one buffer for a stream.
+const REVISION: u32 = 1;
 
 /// One end, before it is connected. The fields are in the order in which they must be destroyed.
 pub struct Verbs {
@@ -79,7 +94,6 @@ pub struct Verbs {
     choice: Choice,
     plan: QueuePlan,
     inline_limit: u32,
-    blueflame: Option<BlueFlame>,
     address: Address,
 }
 
@@ -114,13 +128,13 @@ impl Transport for Verbs {
         let to_register = (Buffers::len(&layout) as u64).saturating_mul(threads.into());
         let domain = Arc::new(Domain { to_register, ..Domain::new(device)? });
         let device = &domain.device;
+        plan::check_messages(&layout, options.qp, device, &choice.port)?;
         let inline_limit = match setup.known_port.as_ref().and_then(|port| port.inline_limit) {
             Some(limit) => limit,
-            None => plan::probe_inline_limit(device, &domain.pd, options.qp)?,
+            None => inline::limit(&domain, options.qp)?,
         };
-        let plan = QueuePlan::new(&layout, &options, setup.role, &device.name, inline_limit)?;
-        let completions = plan.check(&layout, threads, device, &choice.port)?;
-        let blueflame = blueflame::state(device, options.blueflame, layout.outgoing, &plan)?;
+        let plan = QueuePlan::new(&setup.job, &options, setup.role, device, inline_limit)?;
+        let completions = plan.check(&layout, threads, device)?;
         let resources = (0..).zip(Buffers::private(&layout, threads)?);
         let resources = resources.map(|(thread, buffers)| {
             domain.resources(buffers, &layout, &plan, completions, thread)
@@ -130,8 +144,8 @@ impl Transport for Verbs {
         let each_thread = if uses_cm { 0 } else { layout.queues };
         let unconnected = resources
             .iter()
-            .flat_map(|thread| std::iter::repeat_n(thread, each_thread))
-            .map(|thread| thread.queue_pair(&domain, &plan));
+            .flat_map(|thread| std::iter::repeat(thread).zip(0..each_thread))
+            .map(|(thread, queue)| thread.queue_pair(&domain, &plan, queue).create());
         let unconnected: Vec<Handle<ibv_qp>> = unconnected.collect::<Result<_>>()?;
 
         let address = Address {
@@ -142,6 +156,7 @@ impl Transport for Verbs {
             memory: resources.iter().map(Resources::memory).collect(),
             numbers: unconnected.iter().map(Handle::number).collect(),
             cm: cm_address,
+            revision: REVISION,
         };
         let this = Self {
             unconnected,
@@ -153,34 +168,49 @@ impl Transport for Verbs {
             choice,
             plan,
             inline_limit,
-            blueflame,
             address: address.clone(),
         };
         Ok((this, address))
     }
 
     fn connect(mut self, other: Address) -> Result<Connected<VerbsQueues>> {
-        let (path, layout) = (self.path_to(&other)?, self.setup.layout());
+        let (path, mut layout) = (self.path_to(&other)?, self.setup.layout());
+        if other.revision == 0 {
+            layout = layout.toward_one_buffer();
+        }
         let mut connections: Vec<Connection> = Vec::new();
         if let (Some(cm), Some(there)) = (&mut self.cm, other.cm) {
-            for resources in
-                self.resources.iter().flat_map(|thread| std::iter::repeat_n(thread, layout.queues))
+            for (resources, queue) in self
+                .resources
+                .iter()
+                .flat_map(|thread| std::iter::repeat(thread).zip(0..layout.queues))
             {
                 let call = cm.next_call(there, path.address.grh.traffic_class)?;
                 connections.push(cm.connect(
                     call,
                     &path,
-                    resources.domain(&self.domain),
-                    resources.attributes(&self.plan),
+                    resources.queue_pair(&self.domain, &self.plan, queue),
                 )?);
             }
             cm.finish()?;
         }
         for (qp, &number) in self.unconnected.drain(..).zip(&other.numbers) {
+            let path = match self.choice.gid.protocol {
+                Protocol::RoceV2 => path.labelled([qp.number(), number], &self.setup.secret),
+                _ => path,
+            };
             connections.push(path.connect(qp, self.options.qp, number)?);
         }
 
-        let port = self.describe(connections.first().and_then(Connection::mtu).unwrap_or(path.mtu));
+        let (first, device) = (&connections[0], &self.domain.device);
+        let blueflame = blueflame::state(
+            device,
+            &first.qp,
+            self.options.blueflame,
+            layout.outgoing,
+            &self.plan,
+        )?;
+        let port = self.describe(first.mtu().unwrap_or(path.mtu), blueflame);
         let mut queues = Vec::new();
         // The threads differ in number only where all is sent, which names no memory of the other end.
         for (resources, theirs) in self.resources.drain(..).zip(other.memory.into_iter().cycle()) {
@@ -218,6 +248,15 @@ impl Verbs {
         {
             return Err(failed!("the two ends disagree on their queues"));
         }
+        let job = &self.setup.job;
+        let newer = [
+            ("--post", job.post == Post::Extended),
+            ("--relaxed-ordering", job.relaxed_ordering == Switch::On),
+        ];
+        if let Some((flag, _)) = newer.iter().find(|(_, is_asked)| *is_asked && there.revision == 0)
+        {
+            return Err(unsupported!("the peer's rdmeter is older, and has no {flag}: upgrade it"));
+        }
         let most = here.mtu.min(there.mtu);
         let mtu = self.options.mtu.unwrap_or(most);
         if mtu > most {
@@ -227,7 +266,7 @@ impl Verbs {
         }
         if self.options.qp == QpType::Ud && self.setup.job.largest_message() > mtu {
             return Err(unsupported!(
-                "a ud message is one packet, here at most {mtu} bytes: lower --size, or use --qp rc"
+                "a ud message is one packet, here at most {mtu} bytes: lower --size, or use another --qp"
             ));
         }
         let (port, device) = (self.choice.port.number, &self.domain.device);
@@ -240,6 +279,7 @@ impl Verbs {
             ),
             mtu,
             pkey_index: port::pkey_index(device, &self.choice),
+            retries_unready: device.efa.is_some_and(|efa| efa.retries_unready()),
             qkey: connect::qkey(&self.setup.secret),
             access: domain::remote_access(&self.setup.layout()),
             fetches_started: here.fetches_started.min(there.fetches_answered),
@@ -248,7 +288,7 @@ impl Verbs {
         })
     }
 
-    fn describe(&self, mtu: u32) -> (Port, PathBuf) {
+    fn describe(&self, mtu: u32, blueflame: Option<BlueFlame>) -> (Port, PathBuf) {
         let (port, folder) =
             port::describe(self.setup.known_port.as_ref(), &self.domain.device, &self.choice);
         let can_inline = self.setup.layout().outgoing.is_some_and(|flow| !flow.op.fetches());
@@ -259,7 +299,9 @@ impl Verbs {
                 mtu,
                 inline_limit,
                 inline,
-                blueflame: self.blueflame,
+                blueflame,
+                post: Some(self.plan.post),
+                relaxed_ordering: Some(self.plan.relaxed_ordering),
                 thread_domain: Some(
                     self.resources.iter().all(|thread| thread.own_domain.is_some()),
                 ),
@@ -281,7 +323,7 @@ fn explain_creation(call: &str, cause: &io::Error) -> Error {
             memlock::RAISE
         ),
         (Some(libc::ENOMEM), None) => "lower --depth or --qps".into(),
-        _ => "the device may not allow this depth together with this inline size".into(),
+        _ => "check the kernel log".into(),
     };
     failed!("{call} failed: {cause}; {remedy}")
 }

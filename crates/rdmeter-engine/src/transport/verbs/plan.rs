@@ -1,22 +1,23 @@
 //! The sizes of one end's queues, checked against the device before anything is made.
 
-use rdma_mummy_sys::*;
-use rdmeter_record::{Moderation, Op, QpType, Switch, VerbsOptions};
+use rdmeter_record::{Job, Moderation, Op, Post, QpType, Switch, VerbsOptions, Workload};
+use rdmeter_verbs::*;
 
 use super::choose::PortInfo;
 use super::device::Device;
-use super::handle::{Handle, Zeroed};
+use super::inline;
 use crate::Result;
-use crate::error::{Context, unsupported};
+use crate::error::unsupported;
 use crate::transport::{Flow, Layout, Role};
-
-/// No device is known to take more inline than this.
-const MOST_INLINE: u32 = 4096;
 
 /// What each of an end's queue pairs is made with.
 #[derive(Clone, Copy, Debug)]
 pub struct QueuePlan {
     pub kind: QpType,
+    /// What is posted to it, as `send_ops_flags`.
+    pub operations: u64,
+    /// Never `auto`.
+    pub post: Post,
     pub sends: u32,
     pub receives: u32,
     /// The size of an inline payload, or 0.
@@ -25,94 +26,100 @@ pub struct QueuePlan {
     pub shared: bool,
     pub moderation: Moderation,
     pub thread_domain: Switch,
+    pub relaxed_ordering: bool,
+}
+
+/// How one thread's queue pairs are spread over completion queues.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CompletionPlan {
+    pub pairs_each: usize,
+    pub entries: u32,
 }
 
 impl QueuePlan {
     /// With `depth` requests each way, and nothing optional.
-    pub fn plain(kind: QpType, depth: u32) -> Self {
+    pub fn plain(kind: QpType, depth: u32, operations: u64) -> Self {
         Self {
             kind,
+            operations,
+            post: if kind == QpType::Srd { Post::Extended } else { Post::Classic },
             sends: depth,
             receives: depth,
             inline: 0,
             shared: false,
             moderation: Moderation::Off,
             thread_domain: Switch::Off,
+            relaxed_ordering: false,
+        }
+    }
+
+    /// Just large enough for `layout`, with nothing optional.
+    pub fn for_layout(kind: QpType, layout: &Layout) -> Self {
+        // A write's chaser is unsignalled, so the last one keeps its slot until the next completes.
+        let sends = |flow: Flow| if is_chased(&flow) { 2 * flow.depth + 1 } else { flow.depth };
+        let operations =
+            layout.outgoing.map_or(IBV_QP_EX_WITH_SEND, |flow| operations(&flow, kind));
+        Self {
+            sends: layout.outgoing.map_or(1, sends),
+            receives: layout.incoming.map_or(0, |flow| flow.receives),
+            ..Self::plain(kind, 0, operations)
         }
     }
 
     pub fn new(
-        layout: &Layout,
+        job: &Job,
         options: &VerbsOptions,
         role: Role,
-        device: &str,
+        device: &Device,
         inline_limit: u32,
     ) -> Result<Self> {
-        let size = layout.outgoing.filter(|flow| !flow.op.fetches()).map_or(0, |flow| flow.size);
-        let inline = match options.inline {
-            Switch::On if size > inline_limit => {
+        let (layout, name) = (Layout::new(job, role), &device.name);
+        let (op, size) = layout.outgoing.map_or((Op::Read, 0), |flow| (flow.op, flow.size));
+        // EFA's inline size is for sends alone.
+        let limit = if op == Op::Send || device.efa.is_none() { inline_limit } else { 0 };
+        let worthwhile =
+            inline::worthwhile(op, options.qp, matches!(job.workload, Workload::Stream(_)));
+        let is_inline = match options.inline {
+            _ if op.fetches() || layout.registers_each => false,
+            Switch::On if size > limit => {
                 return Err(unsupported!(
-                    "{device} takes at most {inline_limit} bytes inline, not {size}: \
-                     lower --size, or use --inline auto"
+                    "{name} takes at most {limit} bytes inline, not {size}: lower --size, or use --inline auto"
                 ));
             }
-            Switch::On | Switch::Auto if size <= inline_limit && !layout.registers_each => size,
-            _ => 0,
+            Switch::On => true,
+            Switch::Auto => size <= limit.min(worthwhile),
+            Switch::Off => false,
         };
-        // A write's chaser is unsignalled, so the last one keeps its slot until the next completes.
-        let sends = |flow: Flow| if is_chased(&flow) { 2 * flow.depth + 1 } else { flow.depth };
+        let relaxed_ordering = match job.relaxed_ordering {
+            Switch::On if !has_optional_access_flags() => {
+                return Err(unsupported!(
+                    "relaxed ordering needs rdma-core 28: use --relaxed-ordering auto"
+                ));
+            }
+            Switch::Auto => has_optional_access_flags() && !job.polls_memory(),
+            forced => forced == Switch::On,
+        };
+        let plain = Self::for_layout(options.qp, &layout);
         Ok(Self {
-            kind: options.qp,
-            sends: layout.outgoing.map_or(1, sends),
-            receives: layout.incoming.map_or(0, |flow| flow.receives),
-            inline,
+            post: if job.post == Post::Auto { plain.post } else { job.post },
+            inline: if is_inline { size } else { 0 },
             shared: options.srq && role == Role::Peer,
             moderation: options.moderation,
             thread_domain: options.thread_domain,
+            relaxed_ordering,
+            ..plain
         })
     }
 
-    pub fn attributes(&self, cq: *mut ibv_cq) -> ibv_qp_init_attr {
-        let cap = ibv_qp_cap {
-            max_send_wr: self.sends,
-            max_recv_wr: self.receives.max(1),
-            max_send_sge: 1,
-            max_recv_sge: 1,
-            max_inline_data: self.inline,
-        };
-        let qp_type = match self.kind {
-            QpType::Rc => ibv_qp_type::IBV_QPT_RC,
-            QpType::Uc => ibv_qp_type::IBV_QPT_UC,
-            QpType::Ud => ibv_qp_type::IBV_QPT_UD,
-        };
-        ibv_qp_init_attr { send_cq: cq, recv_cq: cq, cap, qp_type, ..Zeroed::zeroed() }
-    }
-
-    /// Entries for one thread's completion queue, or the limit that the run would break.
-    pub fn check(
-        &self,
-        layout: &Layout,
-        threads: u32,
-        device: &Device,
-        port: &PortInfo,
-    ) -> Result<u32> {
+    /// One thread's completion queues, or the limit that the run would break.
+    pub fn check(&self, layout: &Layout, threads: u32, device: &Device) -> Result<CompletionPlan> {
         let (name, limits, queues) = (&device.name, device.limits, layout.queues as u64);
-        for flow in [layout.outgoing, layout.incoming].into_iter().flatten() {
-            if flow.op.is_atomic() && !limits.atomics {
-                return Err(unsupported!("{name} has no atomic operations: use another --op"));
-            }
-            if flow.size > port.largest_message {
-                let largest = port.largest_message;
+        for (needed, most) in [(self.sends, limits.sends), (self.receives, limits.receives)] {
+            if needed > most {
                 return Err(unsupported!(
-                    "{name} carries messages of at most {largest} bytes: lower --size"
+                    "{name} has queues of at most {most} requests, not {needed}: lower --depth"
                 ));
             }
-        }
-        if self.sends.max(self.receives) > limits.queue_depth {
-            let (most, needed) = (limits.queue_depth, self.sends.max(self.receives));
-            return Err(unsupported!(
-                "{name} has queues of at most {most} requests, not {needed}: lower --depth"
-            ));
         }
         if queues * u64::from(threads) > limits.queue_pairs.into() {
             let most = limits.queue_pairs;
@@ -126,17 +133,57 @@ impl QueuePlan {
                 "{name} shares at most {most} receives, and this needs {needed}: use --srq off"
             ));
         }
-        let signalled = layout.outgoing.map_or(0, |flow| flow.depth / flow.signal_every + 1);
-        let (needed, most) = (queues * u64::from(signalled + self.receives), limits.completions);
-        if needed > most.into() {
+        self.completions(queues, limits.completions).ok_or_else(|| {
+            let remedy = if self.shared { "lower --depth, or use --srq off" } else { "lower --depth" };
+            unsupported!(
+                "{name} holds at most {} completions in a queue, which is too few for one queue pair: {remedy}",
+                limits.completions
+            )
+        })
+    }
+
+    /// After a failure even unsignalled requests complete, so there is room for all. Every receive
+    /// of a shared queue may complete on any one completion queue.
+    fn completions(&self, queues: u64, most: u32) -> Option<CompletionPlan> {
+        let (sends, receives) = (u64::from(self.sends), u64::from(self.receives));
+        let (common, each) =
+            if self.shared { (queues * receives, sends) } else { (0, sends + receives) };
+        let pairs = Some(u64::from(most).checked_sub(common)? / each).filter(|&pairs| pairs > 0)?;
+        let pairs_each = queues.div_ceil(queues.div_ceil(pairs));
+        Some(CompletionPlan {
+            pairs_each: pairs_each as usize,
+            entries: (common + pairs_each * each) as u32,
+        })
+    }
+}
+
+/// Checks that the device and its port can carry the messages of `layout`.
+pub fn check_messages(
+    layout: &Layout,
+    kind: QpType,
+    device: &Device,
+    port: &PortInfo,
+) -> Result<()> {
+    let name = &device.name;
+    if kind == QpType::Srd && device.efa.is_none() {
+        return Err(unsupported!("{name} has no srd queue pairs, which only EFA has: use --qp rc"));
+    }
+    for flow in [layout.outgoing, layout.incoming].into_iter().flatten() {
+        device.efa.map_or(Ok(()), |efa| efa.check(name, kind, &flow))?;
+        if flow.op.is_atomic() && !device.limits.atomics {
+            return Err(unsupported!("{name} has no atomic operations: use another --op"));
+        }
+        let largest = match device.efa {
+            Some(efa) if flow.op != Op::Send => efa.largest_rdma,
+            _ => port.largest_message,
+        };
+        if flow.size > largest {
             return Err(unsupported!(
-                "{name} holds at most {most} completions in a queue, and this needs {needed}: \
-                 lower --qps or --depth, or raise --signal-every"
+                "{name} carries messages of at most {largest} bytes: lower --size"
             ));
         }
-        // After a failure even unsignalled requests complete, so leave room for all where possible.
-        Ok((queues * u64::from(self.sends + self.receives)).max(needed).min(most.into()) as u32)
     }
+    Ok(())
 }
 
 /// Whether each write is followed by an empty send that tells the target of it.
@@ -144,30 +191,49 @@ pub fn is_chased(flow: &Flow) -> bool {
     flow.announced && flow.op == Op::Write
 }
 
-/// The largest inline payload. No call tells, so it is found by making queue pairs.
-pub fn probe_inline_limit(device: &Device, pd: &Handle<ibv_pd>, kind: QpType) -> Result<u32> {
-    let null = std::ptr::null_mut();
-    // SAFETY: the context is open, and a queue is destroyed by `ibv_destroy_cq`.
-    let cq = unsafe {
-        Handle::new(ibv_create_cq(device.context(), 2, null, null.cast(), 0), ibv_destroy_cq)
-    };
-    let cq = cq.context("ibv_create_cq failed")?;
-    let least = QueuePlan::plain(kind, 1);
-    let try_with = |inline| {
-        let mut attributes = QueuePlan { inline, ..least }.attributes(cq.ptr());
-        // SAFETY: the domain and the queue outlive the pair, which is destroyed at once.
-        unsafe { Handle::new(ibv_create_qp(pd.ptr(), &mut attributes), ibv_destroy_qp) }.map(drop)
-    };
-    try_with(0).map_err(|cause| match cause.raw_os_error() {
-        Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL) if kind != QpType::Rc => {
-            unsupported!("{} has no {kind} queue pairs ({cause}): use --qp rc", device.name)
-        }
-        _ => super::explain_creation("ibv_create_qp", &cause),
-    })?;
-    let (mut fits, mut too_big) = (0, MOST_INLINE + 1);
-    while fits + 1 < too_big {
-        let middle = fits.midpoint(too_big);
-        *(if try_with(middle).is_ok() { &mut fits } else { &mut too_big }) = middle;
+/// On srd a send carries its number as immediate data, by which the target restores the order.
+pub fn opcode(op: Op, kind: QpType) -> u32 {
+    match op {
+        Op::Write => IBV_WR_RDMA_WRITE,
+        Op::WriteImm => IBV_WR_RDMA_WRITE_WITH_IMM,
+        Op::Send if kind == QpType::Srd => IBV_WR_SEND_WITH_IMM,
+        Op::Send => IBV_WR_SEND,
+        Op::Read => IBV_WR_RDMA_READ,
+        Op::FetchAdd => IBV_WR_ATOMIC_FETCH_AND_ADD,
+        Op::CmpSwap => IBV_WR_ATOMIC_CMP_AND_SWP,
     }
-    Ok(fits)
+}
+
+/// Each operation's flag is the bit with the number of its opcode.
+fn operations(flow: &Flow, kind: QpType) -> u64 {
+    1 << opcode(flow.op, kind) | if is_chased(flow) { IBV_QP_EX_WITH_SEND } else { 0 }
+}
+
+const _: () = assert!(
+    1 << IBV_WR_RDMA_WRITE == IBV_QP_EX_WITH_RDMA_WRITE
+        && 1 << IBV_WR_RDMA_WRITE_WITH_IMM == IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+        && 1 << IBV_WR_SEND == IBV_QP_EX_WITH_SEND
+        && 1 << IBV_WR_SEND_WITH_IMM == IBV_QP_EX_WITH_SEND_WITH_IMM
+        && 1 << IBV_WR_RDMA_READ == IBV_QP_EX_WITH_RDMA_READ
+        && 1 << IBV_WR_ATOMIC_CMP_AND_SWP == IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
+        && 1 << IBV_WR_ATOMIC_FETCH_AND_ADD == IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
+);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queue_pairs_are_spread_evenly_over_as_few_completion_queues_as_hold_them() {
+        let plan = |shared, queues, most| {
+            let found = QueuePlan { shared, ..QueuePlan::plain(QpType::Rc, 64, 0) }
+                .completions(queues, most)?;
+            Some((found.pairs_each, found.entries))
+        };
+        assert_eq!(plan(false, 255, 32_767), Some((255, 32_640)));
+        assert_eq!(plan(false, 300, 32_767), Some((150, 19_200)));
+        assert_eq!(plan(true, 400, 32_767), Some((100, 32_000)));
+        assert_eq!(plan(true, 600, 32_767), None);
+        assert_eq!(plan(false, 1, 127), None);
+    }
 }

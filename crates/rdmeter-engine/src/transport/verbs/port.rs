@@ -50,24 +50,18 @@ pub fn describe(known: Option<&Port>, device: &Device, choice: &Choice) -> (Port
         device: device.name.clone(),
         port: port.number,
         chosen_because: known.map_or(because, |known| &known.chosen_because).clone(),
-        driver: device.driver(),
-        firmware: device.firmware.clone(),
-        software: port.software,
         protocol: gid.protocol.to_string(),
         interface: interface.as_ref().map(|interface| interface.name.clone()),
         lid: (gid.protocol == Protocol::InfiniBand).then_some(port.lid),
         gid: Some(gid.value.to_string()),
         gid_index: Some(gid.index),
         mtu: port.mtu,
-        inline_limit: None,
-        inline: None,
-        blueflame: None,
-        thread_domain: None,
         numa_node: read_line(device.sysfs.join("device/numa_node"))
             .and_then(|node| node.parse().ok()),
         cm: true,
         link_bits_per_s: port.bits_per_s,
         faster_port: known.map_or(&choice.faster, |known| &known.faster_port).clone(),
+        ..device.identity.as_port()
     };
     (described, device.sysfs.join("ports").join(port.number.to_string()))
 }

@@ -1,22 +1,22 @@
-//! One thread's queue pairs and their completion queue: the data path.
+//! One thread's queue pairs and their completion queues: the data path.
 
-use std::ffi::c_int;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
-use std::ptr;
 use std::sync::Arc;
 
-use cqwait::verbs::{RawCq, WorkCompletion};
-use cqwait::{Armed, Interest, Notify, Signals, Source};
-use rdma_mummy_sys::*;
-use rdmeter_record::{Moderation, Op};
+use cqwait::verbs::{EventCalls, RawCq, WorkCompletion};
+use cqwait::{Armed, Group, Interest, Notify, Signals, Source};
+use rdmeter_record::{Moderation, Op, QpType};
+use rdmeter_verbs::*;
 
 use super::chain::{Chain, Endpoints};
 use super::connect::{Connection, UNREACHABLE};
 use super::domain::{Domain, Memory, Resources};
-use super::handle::{Handle, Zeroed, cause};
+use super::events::DeviceEvents;
+use super::handle::Handle;
 use super::plan::QueuePlan;
+use super::post::{Poster, SendQueue, refusal};
+use super::reorder::Reorder;
 use super::shared::SharedReceives;
 use crate::Result;
 use crate::error::{failed, unsupported};
@@ -27,10 +27,9 @@ use crate::transport::{Layout, Queues, Slot, Tag};
 /// A datagram arrives behind room for a global routing header, whether or not it had one.
 pub const GRH_LEN: u32 = 40;
 
-type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
-
 struct Pair {
     connection: Connection,
+    send_queue: SendQueue,
     address: Option<Handle<ibv_ah>>,
     chain: Option<Chain>,
     /// With `--mr each`, a region for each slot of the send queue. One is free once its slot is.
@@ -43,20 +42,77 @@ struct Pair {
 /// One thread's queue pairs. The fields are in the order in which they must be destroyed.
 pub struct VerbsQueues {
     pairs: Vec<Pair>,
-    source: RawCq,
+    cqs: Group<RawCq>,
     resources: Resources,
     domain: Arc<Domain>,
+    plan: QueuePlan,
     /// Set if each request differs from the last.
     rotating: Option<Endpoints>,
     shared: Option<SharedReceives>,
-    post_send: PostSend,
-    /// The length of a receive's buffer. One that a write consumes needs none.
+    /// Set on EFA.
+    reorder: Option<Reorder>,
+    /// The length of a receive's buffer, if messages land in those.
     /// It takes any size that the queues may be reshaped for.
     receive_len: Option<u32>,
     /// The other end's inbox, queue by queue.
     targets: Vec<Memory>,
-    /// The largest payload that goes inline.
-    inline: u32,
+}
+
+impl Pair {
+    fn new(
+        connection: Connection,
+        domain: &Domain,
+        layout: &Layout,
+        plan: &QueuePlan,
+    ) -> Result<Self> {
+        // The target of a read or write on srd must know its requester too.
+        let is_needed = layout.outgoing.is_some() || plan.kind == QpType::Srd;
+        let address = connection.destination.filter(|_| is_needed).map(|mut destination| {
+            // SAFETY: the domain outlives it, and `ibv_destroy_ah` is the way to be rid of it.
+            unsafe {
+                Handle::new(
+                    ibv_create_ah(domain.pd.ptr(), &mut destination.address),
+                    ibv_destroy_ah,
+                )
+            }
+            .map_err(|cause| failed!("ibv_create_ah failed: {cause}; {UNREACHABLE}"))
+        });
+        let address = address.transpose()?;
+        let slots = layout.outgoing.filter(|_| layout.registers_each).map_or(0, |flow| flow.depth);
+        Ok(Self {
+            send_queue: SendQueue::new(&connection.qp, plan, destination(&connection, &address))?,
+            connection,
+            address,
+            chain: None,
+            regions: (0..slots).map(|_| None).collect(),
+            sends_posted: 0,
+            receives_posted: 0,
+        })
+    }
+}
+
+fn destination(connection: &Connection, address: &Option<Handle<ibv_ah>>) -> Option<ibv_send_ud> {
+    let (address, to) = address.as_ref().zip(connection.destination)?;
+    Some(ibv_send_ud { ah: address.ptr(), remote_qpn: to.number, remote_qkey: to.qkey })
+}
+
+/// # Safety
+///
+/// The queue has a channel of its own, and outlives the result.
+unsafe fn source(cq: &Handle<ibv_cq>, moderation: Moderation, device: &str) -> Result<RawCq> {
+    let calls = EventCalls { get: ibv_get_cq_event, ack: ibv_ack_cq_events };
+    // SAFETY: as the caller promises.
+    let mut source = unsafe { RawCq::with_calls(cq.non_null(), calls) }?;
+    if let Moderation::Until(count, period) = moderation {
+        source.moderate(count, period).map_err(|cause| {
+            let remedy = match cause.kind() {
+                io::ErrorKind::Unsupported => "use --moderation off",
+                _ => "lower --moderation",
+            };
+            unsupported!("{device}: {cause}; {remedy}")
+        })?;
+    }
+    Ok(source)
 }
 
 impl VerbsQueues {
@@ -68,57 +124,28 @@ impl VerbsQueues {
         plan: &QueuePlan,
         targets: Vec<Memory>,
     ) -> Result<Self> {
-        // SAFETY: the queue has a channel of its own, and is dropped after the source.
-        let mut source = unsafe { RawCq::new(resources.cq.non_null()) }?;
-        if let Moderation::Until(count, period) = plan.moderation {
-            source.moderate(count, period).map_err(|cause| {
-                let remedy = if cause.kind() == io::ErrorKind::Unsupported {
-                    "use --moderation off"
-                } else {
-                    "lower --moderation"
-                };
-                unsupported!("{}: {cause}; {remedy}", domain.device.name)
-            })?;
-        }
+        // SAFETY: each queue has a channel of its own, and is dropped after its source.
+        let cqs = resources
+            .cqs
+            .iter()
+            .map(|(cq, _)| unsafe { source(cq, plan.moderation, &domain.device.name) });
+        let cqs = Group::new(cqs.collect::<Result<_>>()?);
         let numbers = connections.iter().map(|connection| connection.qp.number());
         let shared = plan.shared.then(|| SharedReceives::new(numbers, plan.receives as usize));
-        // SAFETY: the context is open.
-        let post_send = unsafe { (*domain.device.context()).ops.post_send };
-        let pair = |connection: Connection| {
-            let destination = connection.destination.filter(|_| layout.outgoing.is_some());
-            let address = destination.map(|mut destination| {
-                // SAFETY: the domain outlives it, and `ibv_destroy_ah` is the way to be rid of it.
-                unsafe {
-                    Handle::new(
-                        ibv_create_ah(domain.pd.ptr(), &mut destination.address),
-                        ibv_destroy_ah,
-                    )
-                }
-                .map_err(|cause| failed!("ibv_create_ah failed: {cause}; {UNREACHABLE}"))
-            });
-            let slots =
-                layout.outgoing.filter(|_| layout.registers_each).map_or(0, |flow| flow.depth);
-            Ok(Pair {
-                connection,
-                address: address.transpose()?,
-                chain: None,
-                regions: (0..slots).map(|_| None).collect(),
-                sends_posted: 0,
-                receives_posted: 0,
-            })
-        };
+        let pairs =
+            connections.into_iter().map(|connection| Pair::new(connection, &domain, layout, plan));
         let received = layout.incoming.filter(|flow| flow.op == Op::Send);
         let mut queues = Self {
-            pairs: connections.into_iter().map(pair).collect::<Result<_>>()?,
-            source,
+            pairs: pairs.collect::<Result<_>>()?,
+            cqs,
             resources,
+            reorder: domain.device.efa.map(|_| Reorder::new(layout)),
             domain,
+            plan: *plan,
             rotating: None,
             shared,
-            post_send: post_send.ok_or_else(|| failed!("the provider cannot post sends"))?,
             receive_len: received.map(|flow| flow.size.max(layout.room)),
             targets,
-            inline: plan.inline,
         };
         queues.reshape(layout);
         for queue in 0..layout.queues {
@@ -136,44 +163,48 @@ impl VerbsQueues {
         let Some(flow) = layout.outgoing else { return };
         let ends = Endpoints {
             flow,
+            kind: self.plan.kind,
             outbox: self.resources.buffers.outbox.clone(),
             lkey: self.resources.outbox_key(),
             inbox: RemoteInbox::new(layout),
             targets: self.targets.clone(),
-            inline: flow.size <= self.inline,
+            inline: flow.size <= self.plan.inline,
+            moves: !layout.requests_differ(),
         };
         for (queue, pair) in self.pairs.iter_mut().enumerate() {
-            let datagram =
-                pair.address.as_ref().zip(pair.connection.destination).map(|(address, to)| ud_t {
-                    ah: address.ptr(),
-                    remote_qpn: to.number,
-                    remote_qkey: to.qkey,
-                });
-            pair.chain = Some(Chain::new(&ends, queue, datagram));
+            pair.chain =
+                Some(Chain::new(&ends, queue, destination(&pair.connection, &pair.address)));
         }
         self.rotating = layout.requests_differ().then_some(ends);
     }
 
-    /// Readies a chain, and returns the call that posts it.
+    /// Readies a chain in every way that may be needed, and returns its first request.
     #[inline(always)]
     fn ready(
         &mut self,
         queue: usize,
         count: u32,
         signals: Signals,
-    ) -> io::Result<impl Fn() -> io::Result<()>> {
+    ) -> io::Result<*mut ibv_send_wr> {
         let pair = &mut self.pairs[queue];
         let Some(chain) = &mut pair.chain else { return Err(io::ErrorKind::Unsupported.into()) };
-        chain.mark(queue, count, signals);
+        match &mut self.reorder {
+            Some(reorder) => chain.number(count, reorder.number(queue, count, signals)),
+            None => chain.mark(queue, count, signals),
+        }
+        let first = chain.request(count, 0);
+        if let Some(stride) = &mut chain.stride {
+            // SAFETY: it is this chain's.
+            unsafe { stride.advance(first) };
+        }
         if let Some(ends) = &self.rotating {
             chain.rotate(ends, queue, count, pair.sends_posted);
             for index in (0..count).take(pair.regions.len()) {
                 let message = pair.sends_posted + u64::from(index);
                 let region = &mut pair.regions[(message % u64::from(ends.flow.depth)) as usize];
                 *region = None;
-                let fresh = self
-                    .domain
-                    .register_source(ends.outbox.slot(queue, message).rest(0), Some(ends.flow));
+                let bytes = ends.outbox.slot(queue, message).rest(0);
+                let fresh = self.domain.register_source(bytes, Some(ends.flow), &self.plan);
                 // SAFETY: the region was just registered.
                 chain.set_key(count, index, unsafe {
                     (*region.insert(fresh.map_err(io::Error::other)?).ptr()).lkey
@@ -181,14 +212,48 @@ impl VerbsQueues {
             }
             pair.sends_posted += u64::from(count);
         }
-        let (post_send, qp, first) =
-            (self.post_send, pair.connection.qp.ptr(), chain.request(count, 0));
-        // SAFETY: the queue pair is alive, and the chain names only registered memory.
-        Ok(move || match unsafe { post_send(qp, first, MaybeUninit::uninit().as_mut_ptr()) } {
-            0 => Ok(()),
-            code => Err(refusal("ibv_post_send", code)),
+        Ok(first)
+    }
+
+    /// Kept out of the loops, which are faster without it where it is not needed.
+    #[inline(never)]
+    fn post_each_anew(
+        &mut self,
+        queue: usize,
+        count: u32,
+        signals: Signals,
+        times: u32,
+    ) -> io::Result<()> {
+        assert!(times == 1 || self.rotating.is_none(), "a chain has the slots of one post");
+        (0..times).try_for_each(|_| {
+            let first = self.ready(queue, count, signals.clone())?;
+            // SAFETY: the queue pair is alive, and the chain names only registered memory.
+            unsafe { self.pairs[queue].send_queue.post(first) }
         })
     }
+}
+
+/// Posts the same chain over and over, and changes nothing but its addresses.
+///
+/// # Safety
+///
+/// The queue pair is alive, and the chain names only registered memory.
+#[inline(always)]
+unsafe fn repeat(queue: impl Poster, chain: &mut Chain, count: u32, times: u32) -> io::Result<()> {
+    let first = chain.request(count, 0);
+    // SAFETY: as the caller promises, and the stride is this chain's.
+    unsafe {
+        let Some(kept) = &mut chain.stride else {
+            return (0..times).try_for_each(|_| queue.post(first));
+        };
+        let mut stride = *kept;
+        for _ in 0..times {
+            stride.advance(first);
+            queue.post(first)?;
+        }
+        *kept = stride;
+    }
+    Ok(())
 }
 
 impl Source for VerbsQueues {
@@ -196,7 +261,11 @@ impl Source for VerbsQueues {
 
     #[inline]
     fn poll(&mut self, into: &mut [WorkCompletion]) -> io::Result<usize> {
-        let count = self.source.poll(into)?;
+        let count = match (&mut self.reorder, &mut self.cqs.sources[..]) {
+            (None, [only]) => only.poll(into)?,
+            (None, _) => self.cqs.poll(into)?,
+            (Some(reorder), _) => reorder.poll(into, |into| self.cqs.poll(into))?,
+        };
         if let Some(shared) = &mut self.shared {
             shared.sort_out(&mut into[..count]);
         }
@@ -204,15 +273,15 @@ impl Source for VerbsQueues {
     }
 
     fn arm(&mut self, on: Notify) -> io::Result<Armed> {
-        self.source.arm(on)
+        self.cqs.arm(on)
     }
 
     fn descriptors<'a>(&'a self, each: &mut impl FnMut(BorrowedFd<'a>, Interest)) {
-        self.source.descriptors(each);
+        self.cqs.descriptors(each);
     }
 
     fn take_event(&mut self) -> io::Result<()> {
-        self.source.take_event()
+        self.cqs.take_event()
     }
 }
 
@@ -224,68 +293,78 @@ impl Queues for VerbsQueues {
 
     #[inline]
     fn inbox(&self, queue: usize, message: u64) -> Slot<'_> {
-        let (queue, message) =
-            self.shared.as_ref().map_or((queue, message), |shared| shared.oldest().1);
+        let (queue, message) = match (&self.shared, &self.reorder) {
+            (Some(shared), _) => shared.oldest().1,
+            (_, Some(reorder)) if self.receive_len.is_some() => {
+                (queue, reorder.oldest(queue).unwrap_or(message))
+            }
+            _ => (queue, message),
+        };
         self.resources.buffers.inbox.slot(queue, message)
     }
 
     #[inline(always)]
     fn post(&mut self, queue: usize, count: u32, signals: Signals, times: u32) -> io::Result<()> {
-        assert!(times == 1 || self.rotating.is_none(), "a chain has the slots of one post");
-        let post = self.ready(queue, count, signals)?;
-        for _ in 0..times {
-            post()?;
+        let Pair { send_queue, chain, .. } = &mut self.pairs[queue];
+        let (Some(chain), None, None) = (chain, &self.rotating, &self.reorder) else {
+            return self.post_each_anew(queue, count, signals, times);
+        };
+        chain.mark(queue, count, signals);
+        // SAFETY: the queue pair is alive, and the chain names only registered memory.
+        unsafe {
+            match *send_queue {
+                SendQueue::Classic(queue) => repeat(queue, chain, count, times),
+                SendQueue::Extended(queue) => repeat(queue, chain, count, times),
+            }
         }
-        Ok(())
     }
 
     #[inline(always)]
     fn post_timed(&mut self, queue: usize, signals: Signals, clock: Clock) -> io::Result<u64> {
         let before_registering = (!self.pairs[queue].regions.is_empty()).then(|| clock.now());
-        let post = self.ready(queue, 1, signals)?;
+        let (first, send_queue) = (self.ready(queue, 1, signals)?, self.pairs[queue].send_queue);
         let start = before_registering.unwrap_or_else(|| clock.now());
-        post().map(|()| start)
+        // SAFETY: the queue pair is alive, and the chain names only registered memory.
+        unsafe { send_queue.post(first) }.map(|()| start)
     }
 
     #[inline]
     fn recycle(&mut self, queue: usize) -> io::Result<()> {
-        self.pairs[queue].receives_posted += 1;
-        let pair = &self.pairs[queue];
-        let slot = self.inbox(queue, pair.receives_posted - 1);
-        let header = if pair.connection.destination.is_some() { GRH_LEN } else { 0 };
+        let pair = &mut self.pairs[queue];
+        pair.receives_posted += 1;
+        let (wr_id, (owner, buffer)) = match (&mut self.shared, &mut self.reorder) {
+            (Some(shared), _) => {
+                let (buffer, place) = shared.oldest();
+                shared.reposted_oldest();
+                (Tag::arrival(buffer).wr_id(), place)
+            }
+            (_, Some(reorder)) => {
+                let (wr_id, buffer) = reorder.next_receive(queue);
+                (wr_id, (queue, buffer))
+            }
+            _ => (Tag::arrival(queue).wr_id(), (queue, pair.receives_posted - 1)),
+        };
+        let header = if self.plan.kind == QpType::Ud { GRH_LEN } else { 0 };
         let mut entry = ibv_sge {
-            addr: slot.start() as u64 - u64::from(header),
-            length: self.receive_len.unwrap_or(0) + header,
+            addr: self.resources.buffers.inbox.slot(owner, buffer).start() as u64
+                - u64::from(header),
+            length: self.receive_len.unwrap_or(1) + header,
             lkey: self.resources.inbox_key(),
         };
-        let tag = Tag::arrival(self.shared.as_ref().map_or(queue, |shared| shared.oldest().0));
-        let (wr_id, num_sge) = (tag.wr_id(), self.receive_len.is_some().into());
-        let mut request = ibv_recv_wr { wr_id, sg_list: &mut entry, num_sge, ..Zeroed::zeroed() };
-        let refused = &mut ptr::null_mut();
+        // A receive that a write consumes needs no buffer, except on EFA, where nothing else makes it one.
+        let num_sge = (self.receive_len.is_some() || self.reorder.is_some()).into();
+        let mut request = ibv_recv_wr { wr_id, sg_list: &mut entry, num_sge, ..Default::default() };
         // SAFETY: the queue is alive, and the slot is registered with its headroom.
         let (call, code) = unsafe {
             match &self.resources.srq {
-                Some(srq) => {
-                    ("ibv_post_srq_recv", ibv_post_srq_recv(srq.ptr(), &mut request, refused))
-                }
-                None => (
-                    "ibv_post_recv",
-                    ibv_post_recv(pair.connection.qp.ptr(), &mut request, refused),
-                ),
+                Some(srq) => ("ibv_post_srq_recv", ibv_post_srq_recv(srq.ptr(), &mut request)),
+                None => ("ibv_post_recv", ibv_post_recv(pair.connection.qp.ptr(), &mut request)),
             }
         };
-        self.shared.iter_mut().for_each(SharedReceives::reposted_oldest);
         if code == 0 { Ok(()) } else { Err(refusal(call, code)) }
     }
-}
 
-#[cold]
-fn refusal(call: &str, code: c_int) -> io::Error {
-    let cause = cause(code);
-    let meaning = match cause.raw_os_error() {
-        Some(libc::ENOMEM) => "the queue is full",
-        Some(libc::EINVAL | libc::EOPNOTSUPP) => "the device may not support this operation",
-        _ => "check the kernel log",
-    };
-    io::Error::other(format!("{call} failed: {cause}; {meaning}"))
+    fn device_events(&self, port: u8) -> Option<DeviceEvents> {
+        Some(DeviceEvents::new(self.domain.clone(), port))
+    }
 }

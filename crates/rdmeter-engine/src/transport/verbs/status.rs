@@ -3,8 +3,9 @@
 use std::io;
 
 use cqwait::verbs::WorkCompletion;
-use rdma_mummy_sys::ibv_wc_status::{
-    IBV_WC_RETRY_EXC_ERR as UNANSWERED, IBV_WC_WR_FLUSH_ERR as FLUSHED,
+use rdmeter_verbs::{
+    IBV_WC_RESP_TIMEOUT_ERR as UNANSWERED_ON_EFA, IBV_WC_RETRY_EXC_ERR as UNANSWERED,
+    IBV_WC_WR_FLUSH_ERR as FLUSHED,
 };
 
 use crate::error::SEVERED;
@@ -78,7 +79,11 @@ const STATUSES: [(&str, &str, &str); 24] = [
         "the device has failed",
         "check the kernel log for a reset or a fault of the firmware",
     ),
-    ("RESP_TIMEOUT_ERR", "no response came in time", "check that the link is up"),
+    (
+        "RESP_TIMEOUT_ERR",
+        "no response came in time",
+        "check that the link is up, and on EFA that the security group allows all traffic to and from itself",
+    ),
     (
         "GENERAL_ERR",
         "the device gave no reason",
@@ -96,7 +101,11 @@ pub fn explain_status(completion: &WorkCompletion) -> io::Error {
         "rdmeter does not know this status",
         "check the kernel log",
     ));
-    let kind = if [FLUSHED, UNANSWERED].contains(status) { SEVERED } else { io::ErrorKind::Other };
+    let kind = if [FLUSHED, UNANSWERED, UNANSWERED_ON_EFA].contains(status) {
+        SEVERED
+    } else {
+        io::ErrorKind::Other
+    };
     io::Error::new(
         kind,
         format!(
@@ -123,17 +132,17 @@ pub fn first_cause(error: io::Error, queues: &mut impl Queues) -> io::Error {
 
 #[cfg(test)]
 mod tests {
-    use rdma_mummy_sys::{ibv_wc, ibv_wc_status};
+    use rdmeter_verbs::*;
 
     use super::*;
 
     #[test]
     fn statuses_line_up_with_the_header() {
         let name = |status: u32| STATUSES[status as usize].0;
-        assert_eq!(name(ibv_wc_status::IBV_WC_WR_FLUSH_ERR), "WR_FLUSH_ERR");
-        assert_eq!(name(ibv_wc_status::IBV_WC_RETRY_EXC_ERR), "RETRY_EXC_ERR");
-        assert_eq!(name(ibv_wc_status::IBV_WC_GENERAL_ERR), "GENERAL_ERR");
-        assert_eq!(name(ibv_wc_status::IBV_WC_TM_RNDV_INCOMPLETE), "TM_RNDV_INCOMPLETE");
+        assert_eq!(name(IBV_WC_WR_FLUSH_ERR), "WR_FLUSH_ERR");
+        assert_eq!(name(IBV_WC_RETRY_EXC_ERR), "RETRY_EXC_ERR");
+        assert_eq!(name(IBV_WC_GENERAL_ERR), "GENERAL_ERR");
+        assert_eq!(name(IBV_WC_TM_RNDV_INCOMPLETE), "TM_RNDV_INCOMPLETE");
         let unknown = WorkCompletion { status: 99, ..Default::default() };
         assert!(explain_status(&unknown).to_string().contains("status 99"));
     }

@@ -130,6 +130,9 @@ pub struct Flags {
     /// Put the buffers in huge pages
     #[arg(help_heading = "Queues", long = "use_hugepages")]
     use_hugepages: bool,
+    /// Do not ask for PCIe relaxed ordering. ib_write_lat never does
+    #[arg(help_heading = "Queues", long = "disable_pcie_relaxed")]
+    pub disable_pcie_relaxed: bool,
 
     /// Run on these CPUs, such as 0-3,8 [default: those of the adapter's NUMA node]
     #[arg(help_heading = "Placement", long = "pin_cores", value_name = "CPUS", value_parser = cpus)]
@@ -163,9 +166,6 @@ pub struct Flags {
     /// rdmeter does not warn of the CPU's frequency, which its clock does not depend on
     #[arg(help_heading = "Always in effect", short = 'F', long = "CPU-freq")]
     cpu_freq: bool,
-    /// rdmeter does not ask for relaxed ordering
-    #[arg(help_heading = "Always in effect", long = "disable_pcie_relaxed")]
-    disable_pcie_relaxed: bool,
     /// rdmeter posts with ibv_post_send
     #[arg(help_heading = "Always in effect", long = "use_old_post_send")]
     use_old_post_send: bool,

@@ -1,0 +1,113 @@
+//! How much payload a device takes inline, and how much is worth sending that way.
+
+use rdmeter_record::{Op, QpType};
+use rdmeter_verbs::{IBV_QP_EX_WITH_RDMA_WRITE, IBV_QP_EX_WITH_SEND};
+
+use super::domain::Domain;
+use super::plan::QueuePlan;
+use super::queue_pair::QueuePairRequest;
+use crate::Result;
+
+/// mlx5 builds requests from blocks of this size, and the adapter fetches each one.
+const BLOCK: u32 = 64;
+/// The largest request that BlueFlame usually carries. perftest's defaults fill exactly this.
+pub const BLUEFLAME_REQUEST: u32 = 256;
+/// No device takes this much, so one that grants it ignores the size, and the flag too, as mana does.
+const ABSURD: u32 = 1 << 14;
+/// From the top, because a refusal creates nothing. Each is at or just under some device's limit.
+const LIKELY: [u32; 9] = [ABSURD, 944, 512, 192, 128, 96, 48, 32, 0];
+
+/// On mlx5, the control segment and those that address the target.
+fn header(op: Op, kind: QpType) -> u32 {
+    16 + match op {
+        Op::Send if kind.is_datagram() => 48,
+        Op::Send => 0,
+        Op::Write | Op::WriteImm | Op::Read => 16,
+        Op::FetchAdd | Op::CmpSwap => 32,
+    }
+}
+
+/// On mlx5, with that many bytes inline, or with none and a pointer.
+pub fn request_size(op: Op, kind: QpType, inline: u32) -> u32 {
+    header(op, kind) + (4 + inline).next_multiple_of(16)
+}
+
+/// The largest payload that `auto` sends inline. In a stream, a request that grows by a block
+/// lowers the rate. Where one is timed, inline saves a read over PCIe while BlueFlame carries it.
+pub fn worthwhile(op: Op, kind: QpType, is_stream: bool) -> u32 {
+    let smallest = request_size(op, kind, 0).next_multiple_of(BLOCK);
+    (if is_stream { smallest } else { BLUEFLAME_REQUEST }) - header(op, kind) - 4
+}
+
+/// The largest inline payload. No call tells, so it is found by asking for queue pairs.
+pub fn limit(domain: &Domain, kind: QpType) -> Result<u32> {
+    let cq = domain.completion_queue(2, None, 0)?;
+    let writes = if kind.is_datagram() { 0 } else { IBV_QP_EX_WITH_RDMA_WRITE };
+    let least = QueuePlan::plain(kind, 1, IBV_QP_EX_WITH_SEND | writes);
+    let request =
+        |plan: &QueuePlan| QueuePairRequest::new(&domain.device, &domain.pd, &cq, plan).probe();
+    search(|inline| request(&QueuePlan { inline, ..least })).map_err(|cause| {
+        QueuePairRequest::new(&domain.device, &domain.pd, &cq, &least).explain(&cause)
+    })
+}
+
+/// `ask` gives the size that is written back for a request, which may be more or less.
+fn search<E>(
+    mut ask: impl FnMut(u32) -> std::result::Result<u32, E>,
+) -> std::result::Result<u32, E> {
+    let (mut fits, mut too_big) = (0, ABSURD);
+    for size in LIKELY {
+        match ask(size) {
+            Ok(ABSURD..) => return Ok(0),
+            Ok(granted) if granted < size => return Ok(granted),
+            Ok(granted) => {
+                fits = granted;
+                break;
+            }
+            Err(cause) if size == 0 => return Err(cause),
+            Err(_) => too_big = size,
+        }
+    }
+    let mut next = fits + 1;
+    while fits + 1 < too_big {
+        match ask(next) {
+            Ok(granted) if granted >= next => fits = granted,
+            _ => too_big = next,
+        }
+        next = fits.midpoint(too_big);
+    }
+    Ok(fits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The limit that is found, and how many queue pairs that took.
+    fn found(provider: impl Fn(u32) -> Option<u32>) -> (u32, u32) {
+        let mut created = 0;
+        let limit = search(|size| provider(size).inspect(|_| created += 1).ok_or(()));
+        (limit.unwrap(), created)
+    }
+
+    #[test]
+    fn each_kind_of_provider_gives_its_true_limit() {
+        let rounds_up =
+            |size: u32| Some((size + 36).next_multiple_of(64) - 36).filter(|&all| all <= 988);
+        assert_eq!(found(rounds_up), (988, 1), "mlx5");
+        assert_eq!(found(|size| (size <= 512).then_some(size)), (512, 1), "Soft-RoCE");
+        assert_eq!(found(|size| Some(size.next_power_of_two().min(1024))), (1024, 1), "hns clamps");
+        assert_eq!(found(Some), (0, 1), "mana ignores it");
+        for limit in 0..2000 {
+            assert_eq!(found(|size| (size <= limit).then_some(size)).0, limit);
+        }
+        assert_eq!(search(|_| Err(7)), Err(7));
+    }
+
+    #[test]
+    fn auto_fills_the_smallest_request_in_a_stream_and_else_what_perftest_does() {
+        let cases = [(Op::Write, QpType::Rc), (Op::Send, QpType::Rc), (Op::Send, QpType::Ud)];
+        assert_eq!(cases.map(|(op, kind)| worthwhile(op, kind, true)), [28, 44, 60]);
+        assert_eq!(cases.map(|(op, kind)| worthwhile(op, kind, false)), [220, 236, 188]);
+    }
+}

@@ -1,0 +1,143 @@
+//! Creating a queue pair with only the operations that it uses.
+//!
+//! A provider sizes each slot of the send queue for the largest request that could be posted. On
+//! mlx5 that is 256 bytes unless the operations are named, and 64 if they are.
+
+use std::io;
+
+use rdmeter_record::{Post, QpType};
+use rdmeter_verbs::*;
+
+use super::device::Device;
+use super::handle::Handle;
+use super::plan::QueuePlan;
+use super::{efa, explain_creation};
+use crate::error::unsupported;
+use crate::{Error, Result};
+
+/// A queue pair that has yet to be created.
+pub struct QueuePairRequest<'a> {
+    device: &'a Device,
+    plan: &'a QueuePlan,
+    attributes: ibv_qp_init_attr_ex,
+}
+
+impl<'a> QueuePairRequest<'a> {
+    /// The domain and the completion queue must outlive the queue pair.
+    pub fn new(
+        device: &'a Device,
+        pd: &Handle<ibv_pd>,
+        cq: &Handle<ibv_cq>,
+        plan: &'a QueuePlan,
+    ) -> Self {
+        let attributes = ibv_qp_init_attr_ex {
+            send_cq: cq.ptr(),
+            recv_cq: cq.ptr(),
+            cap: ibv_qp_cap {
+                max_send_wr: plan.sends,
+                max_recv_wr: plan.receives.max(1),
+                max_send_sge: 1,
+                max_recv_sge: 1,
+                max_inline_data: plan.inline,
+            },
+            qp_type: match plan.kind {
+                QpType::Rc => IBV_QPT_RC,
+                QpType::Uc => IBV_QPT_UC,
+                QpType::Ud => IBV_QPT_UD,
+                QpType::Srd => IBV_QPT_DRIVER,
+            },
+            comp_mask: IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+            pd: pd.ptr(),
+            send_ops_flags: plan.operations,
+            ..Default::default()
+        };
+        Self { device, plan, attributes }
+    }
+
+    pub fn sharing(mut self, srq: Option<&Handle<ibv_srq>>) -> Self {
+        if let Some(srq) = srq {
+            self.attributes.srq = srq.ptr();
+        }
+        self
+    }
+
+    pub fn create(&self) -> Result<Handle<ibv_qp>> {
+        self.create_with(|attributes| self.create_directly(attributes))
+    }
+
+    /// `call` creates one with the attributes that it is given, or returns null and sets errno.
+    pub fn create_with(
+        &self,
+        call: impl FnMut(&mut ibv_qp_init_attr_ex) -> *mut ibv_qp,
+    ) -> Result<Handle<ibv_qp>> {
+        let (qp, inline) = self.attempt(call).map_err(|cause| self.explain(&cause))?;
+        let name = &self.device.name;
+        if inline < self.plan.inline {
+            return Err(unsupported!(
+                "{name} takes at most {inline} bytes inline on this queue pair: use --inline off"
+            ));
+        }
+        // SAFETY: the queue pair is alive.
+        if self.plan.post == Post::Extended && unsafe { ibv_qp_to_qp_ex(qp.ptr()) }.is_null() {
+            return Err(unsupported!(
+                "the provider of {name} has no ibv_wr_* calls for this: use --post classic"
+            ));
+        }
+        Ok(qp)
+    }
+
+    /// Creates one and destroys it. Returns the inline size that the provider granted.
+    pub fn probe(&self) -> io::Result<u32> {
+        self.attempt(|attributes| self.create_directly(attributes)).map(|(_, inline)| inline)
+    }
+
+    fn create_directly(&self, attributes: &mut ibv_qp_init_attr_ex) -> *mut ibv_qp {
+        let create = if self.plan.kind == QpType::Srd { efa::create_srd } else { ibv_create_qp_ex };
+        // SAFETY: the context is open, and the attributes name live objects.
+        unsafe { create(self.device.context(), attributes) }
+    }
+
+    fn attempt(
+        &self,
+        mut call: impl FnMut(&mut ibv_qp_init_attr_ex) -> *mut ibv_qp,
+    ) -> io::Result<(Handle<ibv_qp>, u32)> {
+        let mut create = |mut attributes: ibv_qp_init_attr_ex| {
+            // SAFETY: it is new, and `ibv_destroy_qp` is the way to be rid of it.
+            let qp = unsafe { Handle::new(call(&mut attributes), ibv_destroy_qp) }?;
+            Ok((qp, attributes.cap.max_inline_data))
+        };
+        // Many providers cannot be told the operations, and they refuse with different errors.
+        create(self.attributes).or_else(|cause: io::Error| match cause.raw_os_error() {
+            Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL)
+                if self.plan.kind != QpType::Srd =>
+            {
+                create(ibv_qp_init_attr_ex {
+                    comp_mask: IBV_QP_INIT_ATTR_PD,
+                    send_ops_flags: 0,
+                    ..self.attributes
+                })
+            }
+            _ => Err(cause),
+        })
+    }
+
+    pub fn explain(&self, cause: &io::Error) -> Error {
+        let (name, QueuePlan { kind, sends, inline, .. }) = (&self.device.name, *self.plan);
+        match cause.raw_os_error() {
+            Some(libc::EINVAL) if sends > 1 => {
+                let (each, remedy) = match inline {
+                    0 => (String::new(), ""),
+                    _ => (format!(" with {inline} bytes inline"), ", or use --inline off"),
+                };
+                unsupported!(
+                    "{name} refuses a {kind} queue of {sends} requests{each} ({cause}): lower --depth{remedy}"
+                )
+            }
+            Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL) if kind != QpType::Rc => {
+                let usual = if self.device.efa.is_some() { "srd" } else { "rc" };
+                unsupported!("{name} has no {kind} queue pairs ({cause}): use --qp {usual}")
+            }
+            _ => explain_creation("ibv_create_qp", cause),
+        }
+    }
+}
