@@ -1,5 +1,6 @@
-//! The tools' own cost: 8 B writes on a device that completes them at once.
+//! The tools' own cost: 8 B writes through the real libmlx5, on a model that completes them at once.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
@@ -11,21 +12,19 @@ use crate::programs::*;
 use crate::rounds::{Estimate, interleave};
 use crate::table::{Table, Target, Unit};
 
-/// A folder in which the null stand-in is libibverbs.
-struct Null(TempDir);
+/// The folder of an adapter model in null mode, and the model's library.
+struct Null(TempDir, PathBuf);
 
 impl Null {
     fn new() -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        std::os::unix::fs::symlink(
-            beside_us("libstandin_verbs.so")?,
-            folder.path().join("libibverbs.so.1"),
-        )?;
-        Ok(Self(folder))
+        Ok(Self(tempfile::tempdir()?, beside_us("libadapter_model.so")?))
     }
 
     fn load(&self, mut command: Command) -> Command {
-        command.env("LD_LIBRARY_PATH", self.0.path()).env("STANDIN_MODE", "null");
+        command
+            .env("LD_PRELOAD", &self.1)
+            .env("MODEL_DIR", self.0.path())
+            .env("MODEL_MODE", "null");
         command
     }
 
@@ -33,7 +32,7 @@ impl Null {
     fn rdmeter(&self, arguments: &str) -> Result<Figures> {
         let (log, mut command) = (self.0.path().join("log"), self.load(rdmeter(arguments)?));
         std::fs::write(&log, "")?;
-        command.env("STANDIN_LOG", &log);
+        command.env("MODEL_LOG", &log);
         let figures = figures(command)?;
         let log = std::fs::read_to_string(log)?;
         let posts = log
@@ -51,54 +50,66 @@ impl Null {
 
     fn rate(&self, settings: &str) -> Result<f64> {
         measured(
-            self.rdmeter(&format!("bw --size 8 --depth 128 --time 300ms {settings}"))?.ops_per_s,
+            self.rdmeter(&format!("bw --size 8 --inline on --depth 128 --time 300ms {settings}"))?
+                .ops_per_s,
         )
     }
 
-    /// perftest binds to libibverbs as it starts, so the stand-in must be there before it.
     fn perftest(&self, line: &str) -> Result<String> {
-        perftest(line, |mut command| {
-            command.env("LD_PRELOAD", beside_us("libstandin_verbs.so").unwrap_or_default());
-            command
-        })
+        perftest(line, |command| self.load(command))
     }
 
     /// -N spares perftest a reading of the clock for each post.
     fn perftest_rate(&self, flags: &str) -> Result<f64> {
-        let printed =
-            self.perftest(&format!("ib_write_bw -s 8 -t 128 -N --output=message_rate {flags}"))?;
-        Ok(1e6 * number_after(&printed, "", 0)?)
+        let line = format!("ib_write_bw -s 8 -I 8 -t 128 -N --output=message_rate {flags}");
+        Ok(1e6 * number_after(&self.perftest(&line)?, "", 0)?)
+    }
+
+    /// Builds the bare loop, and returns its path.
+    fn bare_loop(&self) -> Result<PathBuf> {
+        let [source, program] = ["bare.c", "bare"].map(|name| self.0.path().join(name));
+        std::fs::write(&source, include_str!("bare.c"))?;
+        output(Command::new("cc").arg("-O2").arg(source).arg("-libverbs").arg("-o").arg(&program))?;
+        Ok(program)
     }
 }
 
 pub fn beside_perftest(table: &mut Table) -> Result<()> {
     let null = Null::new()?;
-    let chains = "--batch 32 --signal-every 32";
-    for (name, ours, theirs, least) in [
+    let (lone, chains) = ("--signal-every 100", "--batch 32 --signal-every 32");
+    let lone_in_perftest = "-Q 100 -n 6000000";
+    for (name, ours, theirs, target) in [
+        ("Lone posts, signal 1 in 100; perftest", lone, lone_in_perftest, Target::AtLeast(1.8)),
         (
-            "One post per message, signal 1 in 100; perftest",
-            "--signal-every 100",
-            "-Q 100 -n 30000000",
-            3.0,
+            "The same with ibv_wr_* and no thread domain, as perftest has it",
+            "--signal-every 100 --post extended --thread-domain off",
+            lone_in_perftest,
+            Target::None,
         ),
-        ("Signal every message; perftest", "--signal-every 1", "-Q 1 -n 25000000", 2.0),
-        ("Chains of 32; perftest", chains, "-l 32 -Q 32 -n 96000000", 1.0),
+        (
+            "Signal every message; perftest",
+            "--signal-every 1",
+            "-Q 1 -n 5000000",
+            Target::AtLeast(2.0),
+        ),
+        ("Chains of 32; perftest", chains, "-l 32 -Q 32 -n 19200000", Target::AtLeast(1.0)),
     ] {
         let (ours, theirs) =
             (|| null.rate(&format!("{ours} {PINNED}")), || null.perftest_rate(theirs));
-        table.ratio(name, Unit::PerSecond, [&ours, &theirs], Target::AtLeast(least))?;
+        table.ratio(name, Unit::PerSecond, [&ours, &theirs], target)?;
     }
-    let bare = || {
-        let mut command = null.load(on_cpu(0, ""));
-        number_after(&output(command.arg(std::env::current_exe()?).arg("--bare"))?, "", 0)
-    };
-    let ours = || null.rate(&format!("{chains} {PINNED}"));
-    table.ratio(
-        "Chains of 32; a bare loop",
-        Unit::PerSecond,
-        [&ours, &bare],
-        Target::AtLeast(0.85),
-    )?;
+    let program = null.bare_loop()?;
+    for (name, ours, shape, least) in [
+        ("Lone posts, signal 1 in 100; a bare C loop", lone, "1 100 10000000", 0.9),
+        ("Chains of 32; a bare C loop", chains, "32 32 24000000", 0.85),
+    ] {
+        let bare = || {
+            let mut command = null.load(on_cpu(0, ""));
+            number_after(&output(command.arg(&program).args(shape.split(' ')))?, "", 0)
+        };
+        let ours = || null.rate(&format!("{ours} {PINNED}"));
+        table.ratio(name, Unit::PerSecond, [&ours, &bare], Target::AtLeast(least))?;
+    }
 
     // A read, because the null device moves nothing for a ping-pong to answer.
     let name = "Mean latency that the tool adds; perftest";

@@ -1,7 +1,6 @@
 //! The benchmarks behind docs/benchmarks.md. `./dev bench` builds and runs them.
 
 mod adaptive;
-mod bare;
 mod ceiling;
 mod cluster;
 mod programs;
@@ -32,16 +31,13 @@ struct Cli {
     /// Only the rows whose name has this in it
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
-    /// Be the bare loop
-    #[arg(long, hide = true)]
-    bare: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// The tools' own cost, on the null stand-in device, beside perftest
+    /// The tools' own cost, on libmlx5 over the null model, beside perftest
     Ceiling,
-    /// Many queue pairs and two threads, on the null stand-in device
+    /// Many queue pairs and two threads, on libmlx5 over the null model
     Scaling,
     /// Latency agrees with perftest's, in a 6.1 guest
     Agreement,
@@ -119,10 +115,6 @@ fn run(benchmark: Benchmark, cli: &Cli) -> Result<bool> {
 }
 
 fn run_all(cli: &Cli) -> Result<bool> {
-    if cli.bare {
-        println!("{}", bare::messages_per_second()?);
-        return Ok(true);
-    }
     let chosen =
         if cli.benchmarks.is_empty() { Benchmark::value_variants() } else { &cli.benchmarks };
     chosen.iter().try_fold(true, |all_met, &benchmark| Ok(run(benchmark, cli)? && all_met))

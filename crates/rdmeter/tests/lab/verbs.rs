@@ -86,3 +86,18 @@ fn the_route_to_the_peer_chooses_device_and_gid() {
     let ran = turn().run("6.12", script).exits(0);
     ran.says("Local: rxe1a:1").says("Peer: rxe1b:1").says("(fd00:7::1)").says("uses link3b");
 }
+
+#[test]
+fn the_extended_calls_work_on_another_provider_and_through_rdma_cm() {
+    let ops = "--op write,send,read,cmp-swap --post extended --connect cm";
+    let bw =
+        format!("rdmeter bw {LINK} {CHECKED} {ops} --size 16 --wait event --count 50 --depth 8");
+    assert_verified(&turn().run("6.1", &bw).measured(), 4);
+}
+
+#[test]
+fn more_completions_than_one_queue_holds_are_no_obstacle() {
+    let bw = "rdmeter bw --qps 300 --depth 128 --signal-every 1 --size 8 --count 600 --warmup 0";
+    let record = turn().run("6.1", &format!("{bw} --wait event --rounds 1 --json")).measured();
+    assert_eq!(record.cells[0].figures.operations, Some(600));
+}
