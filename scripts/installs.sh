@@ -30,7 +30,7 @@ systemd-analyze verify --man=no "$work/rdmeter.service"
 systemd-analyze security --offline=yes --threshold=20 "$work/rdmeter.service" | tail -1
 
 # A registry on disk, with our crates as they would be published and all that they need.
-cargo package -q --locked --no-verify -p cqwait -p rdmeter -p rdmeter-engine -p rdmeter-lab -p rdmeter-record -p rdmeter-report
+cargo package -q --locked --no-verify -p cqwait -p rdmeter -p rdmeter-engine -p rdmeter-lab -p rdmeter-record -p rdmeter-report -p rdmeter-verbs
 cargo vendor -q --locked "$work/registry" >/dev/null
 for crate in "$CARGO_TARGET_DIR"/package/*.crate; do
     tar -xf "$crate" -C "$work/registry"
