@@ -120,21 +120,17 @@ fn on_shm_and_sockets() {
 
 #[test]
 fn on_verbs() {
-    if std::env::var_os("STANDIN_MODE").is_some() {
+    if std::env::var_os("MODEL_DIR").is_some() {
         check::<Verbs>(Test::Lat, "op=write,read peer_wait=event");
         return check_every_test::<Verbs>("verbs");
     }
-    // The library is chosen as a process starts.
+    // The model is loaded as a process starts.
     let (folder, this) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
-    std::os::unix::fs::symlink(
-        this.with_file_name("libstandin_verbs.so"),
-        folder.path().join("libibverbs.so.1"),
-    )
-    .unwrap();
+    let library = this.with_file_name("libadapter_model.so");
     let again = Command::new(this)
         .arg("on_verbs")
-        .env("STANDIN_MODE", "strict")
-        .env("LD_LIBRARY_PATH", folder.path())
+        .env("LD_PRELOAD", library)
+        .env("MODEL_DIR", folder.path())
         .output()
         .unwrap();
     let printed = String::from_utf8_lossy(&again.stdout);

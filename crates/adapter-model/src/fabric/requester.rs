@@ -125,6 +125,7 @@ fn choose(qp: &mut QueuePair, now: Instant) -> Option<Pending> {
         }
         let next = first.sequence + 1;
         if qp.pending.get(1).is_some_and(|second| second.sequence == next) {
+            qp.pending[0].gave_way = true;
             qp.pending.swap(0, 1);
         }
     }
@@ -142,7 +143,9 @@ fn check(qp: &QueuePair, request: &Request) -> Result<(), Status> {
         Operation::Write => qp.kind != QpKind::Ud,
         Operation::Read => qp.kind.is_reliable(),
         Operation::FetchAdd | Operation::CompareSwap => qp.kind == QpKind::Rc,
-        Operation::Unknown => false,
+        Operation::Unknown => {
+            return broken(IBV_WC_LOC_QP_OP_ERR, "a request is malformed, or not modelled");
+        }
     };
     let longest = match (qp.kind, request.operation) {
         (QpKind::Ud, _) => qp.mtu().into(),

@@ -11,6 +11,8 @@ use crate::memory::Dma;
 
 /// Requests are made of segments of this size.
 const SEGMENT: u32 = 16;
+/// The field has six bits. libmlx5 lets a request of 1,024 bytes overflow it.
+const MOST_SEGMENTS: u32 = 63;
 /// Where the two BlueFlame registers of a page start. Each has two halves, which take turns.
 const FIRST_REGISTER: u32 = 0x800;
 
@@ -127,13 +129,17 @@ impl SendQueue for Sends {
         if id == counter(self.record) {
             return None;
         }
-        let len = (u32::from_be(self.block(id).read::<Control>().qpn_ds) & 0x3f).max(1) * SEGMENT;
+        let len = (u32::from_be(self.block(id).read::<Control>().qpn_ds) & 0xff).max(1) * SEGMENT;
         // A request may wrap around the end of the ring.
         while bytes.len() < len as usize {
             self.block(self.next).append_to(&mut bytes, MLX5_SEND_WQE_BB as usize);
             self.next = self.next.wrapping_add(1);
         }
-        Some(self.parse(id, &bytes[..len as usize]))
+        let mut request = self.parse(id, &bytes[..len as usize]);
+        if len > MOST_SEGMENTS * SEGMENT {
+            request.operation = Operation::Unknown;
+        }
+        Some(request)
     }
 
     fn reset(&mut self) {

@@ -86,6 +86,8 @@ fn a_message_needs_a_receive() {
 fn queues_have_their_limits() {
     check("", "rc overrun", "event CQ error event local work queue catastrophic error", "overran");
     check("", "rc unsignalled", "full after 16", "the provider refused ibv_post_send");
+    check("", "rc inline 972", "success", "");
+    check("", "rc inline 973", "local QP operation error", "malformed");
     check("", "rc limits", "inline 828 depth 8192", "");
 }
 

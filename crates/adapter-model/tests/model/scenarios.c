@@ -66,6 +66,10 @@ static void create(struct end *end, struct ibv_device *device) {
                               (writes ? IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM : 0);
         MUST(end->qp = efadv_create_qp_ex(end->context, &init, &efa, sizeof efa));
     } else {
+        if (is("inline")) {
+            init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+            init.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE, init.cap.max_inline_data = 988;
+        }
         MUST(end->qp = ibv_create_qp_ex(end->context, &init));
     }
     int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | (srd ? 0 : IBV_ACCESS_REMOTE_ATOMIC);
@@ -279,6 +283,9 @@ int main(int count, char **arguments) {
 
     if (is("operations")) {
         operations(atoi(arguments[3]));
+    } else if (is("inline")) {
+        sge.length = atoi(arguments[3]), sge.lkey = 0, wr.send_flags |= IBV_SEND_INLINE;
+        request();
     } else if (is("can-write")) {
         puts(writes ? "yes" : "no");
     } else if (is("flush")) {

@@ -1,10 +1,10 @@
-//! `doctor`, on the stand-in device.
+//! `doctor`, on the adapter model.
 
 use rdmeter_record::{Checkup, Finding, Health};
 
 use crate::common::*;
+use crate::model::Model;
 use crate::serve::Server;
-use crate::standin::StandIn;
 
 fn findings(ran: &Ran) -> Vec<Finding> {
     let Checkup { local, peer, path } = serde_json::from_str(&ran.output).unwrap();
@@ -19,11 +19,11 @@ fn findings(ran: &Ran) -> Vec<Finding> {
 
 #[test]
 fn a_healthy_path_has_every_check_at_both_ends() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let server = Server::start(device.load(rdmeter("serve --no-auth")));
     let doctor = |more| {
         device
-            .load(rdmeter(&format!("doctor {} --peer-device standin1 {more}", server.address)))
+            .load(rdmeter(&format!("doctor {} --peer-device mlx5_1 {more}", server.address)))
             .run()
     };
     let checks: Vec<_> =
@@ -32,7 +32,7 @@ fn a_healthy_path_has_every_check_at_both_ends() {
     assert_eq!(checks.join(" "), format!("{each_end} {each_end} server path gid gid mtu"));
     let ran = doctor("")
         .exits(0)
-        .says("between standin0:1 at LID 11 and standin1:1 at LID 12")
+        .says("between mlx5_0:1 at LID 11 and mlx5_1:1 at LID 12")
         .says("RDMA works here");
     assert!(ran.output.lines().all(|line| line.chars().count() <= 100));
     assert_eq!(device.log("mtu").len(), 2 * 2 * 2, "two writes, two ends, twice");
@@ -40,15 +40,18 @@ fn a_healthy_path_has_every_check_at_both_ends() {
 
 #[test]
 fn each_fault_fails_its_own_check() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
+    // The loader gives up at an empty library, just as if there were none.
+    let folder = device.path("");
+    std::fs::write(folder.join("libibverbs.so.1"), "").unwrap();
     for (variable, value, check, told) in [
-        ("STANDIN_FAIL", "ibv_get_device_list=95", "library", "install rdma-core"),
-        ("STANDIN_FAIL", "ibv_get_device_list=38", "kernel", "modprobe ib_uverbs"),
-        ("STANDIN_FAIL", "ibv_open_device=13", "device", "/dev/infiniband"),
-        ("STANDIN_PORT", "down", "port", "subnet manager"),
-        ("STANDIN_PATH_MTU", "0", "path", "packets of any size are dropped"),
-        ("STANDIN_PATH_MTU", "1500", "mtu", "more than 1500 bytes, though the ports' MTU is 4096"),
-        ("STANDIN_FAIL", "payload=1", "mtu", "verification failed"),
+        ("LD_LIBRARY_PATH", folder.to_str().unwrap(), "library", "install rdma-core"),
+        ("MODEL_FAIL", "ibv_get_device_list=38", "kernel", "modprobe ib_uverbs"),
+        ("MODEL_FAIL", "ibv_open_device=13", "device", "/dev/infiniband"),
+        ("MODEL_ADAPTERS", "ib:down", "port", "subnet manager"),
+        ("MODEL_PATH_MTU", "0", "path", "packets of any size are dropped"),
+        ("MODEL_PATH_MTU", "1500", "mtu", "more than 1500 bytes, though the ports' MTU is 4096"),
+        ("MODEL_FAIL", "payload=1", "mtu", "verification failed"),
     ] {
         let ran = device.load(rdmeter("doctor --json")).env(variable, value).run().exits(1);
         let failed: Vec<_> =
@@ -62,11 +65,10 @@ fn each_fault_fails_its_own_check() {
 
 #[test]
 fn an_end_that_is_slow_to_send_or_to_look_is_not_taken_for_a_bad_path() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     // Two ports post 256 receives each, so the second delay falls in the midst of the test of sizes.
     let blamed = ["ibv_post_send=12ms", "ibv_post_recv=900ms@540..540"].map(|delay| {
-        let found =
-            findings(&device.load(rdmeter("doctor --json")).env("STANDIN_FAIL", delay).run());
+        let found = findings(&device.load(rdmeter("doctor --json")).env("MODEL_FAIL", delay).run());
         let of_packets = found.into_iter().filter(|found| ["loss", "mtu"].contains(&&*found.check));
         of_packets.map(|found| (found.check, found.status)).collect::<Vec<_>>()
     });
@@ -75,16 +77,16 @@ fn an_end_that_is_slow_to_send_or_to_look_is_not_taken_for_a_bad_path() {
 
 #[test]
 fn packets_that_are_lost_are_counted() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let mut command = device.load(rdmeter("doctor"));
-    command.env("STANDIN_FAIL", "packet=1@30..32").run().exits(0).says("3 of 67 test packets");
+    command.env("MODEL_FAIL", "packet=1@30..32").run().exits(0).says("3 of 67 test packets");
 }
 
 #[test]
 fn a_server_that_is_not_there_leaves_this_end_checked() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let ran = StandIn::new("strict").load(rdmeter(&format!("doctor {closed}"))).run().exits(1);
-    ran.says("ok device standin0, standin1")
+    let ran = Model::new("strict").load(rdmeter(&format!("doctor {closed}"))).run().exits(1);
+    ran.says("ok device mlx5_0, mlx5_1")
         .says("FAIL server cannot reach")
         .says("Fix: check that 'rdmeter serve' runs");
 }

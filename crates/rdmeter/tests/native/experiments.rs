@@ -3,7 +3,7 @@
 use tempfile::TempDir;
 
 use crate::common::*;
-use crate::standin::StandIn;
+use crate::model::Model;
 
 const BRIEF: &str = "--transport shm --wait event --count 10 --warmup 2";
 
@@ -105,7 +105,7 @@ fn a_plan_is_the_same_as_its_flags_and_a_flag_overrules_it() {
 
 #[test]
 fn cold_buffers_carry_every_operation_and_measure() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let cold = "--transport verbs,shm --buffers cold --pool 16K --size 1000 --count 100 --verify";
     let every = "--op write-imm,send,read --measure completion,pingpong,delivery --wait event";
     assert_verified(&device.rdmeter(&format!("lat {cold} {every}")).run().measured(), 14);
@@ -131,17 +131,18 @@ fn cold_buffers_carry_every_operation_and_measure() {
 }
 
 #[test]
-fn memory_is_registered_for_each_message_once_or_for_inline_not_at_all() {
-    let device = StandIn::new("strict");
+fn memory_is_registered_for_each_message_or_else_once_inline_or_not() {
+    let device = Model::new("strict");
     // Each end registers its inbox, and the peer its unused outbox too.
     let run = |arguments: &str, failing: u32| {
         let mut command =
             device.rdmeter(&format!("{arguments} --wait event --count 40 --warmup 10"));
-        command.env("STANDIN_FAIL", format!("ibv_reg_mr=14@{failing}")).run()
+        command.env("MODEL_FAIL", format!("ibv_reg_mr=14@{failing}")).run()
     };
     run("lat --mr reuse --inline off", 3).exits(0);
     run("lat --measure pingpong --inline off", 2).exits(1).says("cannot register");
-    run("lat --measure pingpong --inline on", 2).exits(0);
+    run("lat --measure pingpong --inline on", 2).exits(1).says("cannot register");
+    run("lat --measure pingpong --inline on", 3).exits(0);
     for test in ["lat", "bw --size 64 --batch 4 --depth 8", "rpc"] {
         assert_verified(&run(&format!("{test} --mr each --verify"), 52).measured(), 1);
         run(&format!("{test} --mr each"), 51).exits(1).says("cannot register");
@@ -151,15 +152,16 @@ fn memory_is_registered_for_each_message_once_or_for_inline_not_at_all() {
 
 #[test]
 fn a_thread_domain_is_used_where_the_device_has_them() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let arguments =
         "bw --thread-domain auto,off --threads 2 --size 64 --wait event --count 50 --verify";
     let record = device.rdmeter(arguments).run().measured();
     assert_verified(&record, 2);
     assert_eq!(device.log("thread domain").len(), 4);
     assert_eq!(record.cells[0].settings.thread_domain, Some(true.into()));
-    StandIn::new("null")
+    Model::new("null")
         .rdmeter("lat --thread-domain on")
+        .env("MODEL_FAIL", "ibv_alloc_td=95")
         .run()
         .exits(1)
         .says("gives no thread domain");
@@ -167,7 +169,7 @@ fn a_thread_domain_is_used_where_the_device_has_them() {
 
 #[test]
 fn env_reaches_the_local_worker_alone() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let arguments = "lat --measure pingpong --wait event --count 10 --env MLX5_SHUT_UP_BF=0,1";
     let record = device.rdmeter(arguments).run().measured();
     let is_on = |cell: usize| {

@@ -1,17 +1,17 @@
 //! Every failure ends, says why, and leaves the server ready for the next client.
 
 use crate::common::*;
+use crate::model::Model;
 use crate::serve::{Server, client};
-use crate::standin::StandIn;
 
 const BRIEFLY: &str = "--wait event --count 50";
 
 #[test]
 fn every_completion_status_has_its_name_meaning_and_cause() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let error = |status: u32| {
         let mut command = device.rdmeter(&format!("lat {BRIEFLY}"));
-        let ran = command.env("STANDIN_FAIL", format!("completion={status}@5")).run().exits(1);
+        let ran = command.env("MODEL_FAIL", format!("completion={status}@5")).run().exits(1);
         let error = ran.record().cells.remove(0).error.unwrap();
         let (name, rest) = error.split_once(&format!(" (status {status}, ")).expect(&error);
         assert!(
@@ -30,9 +30,9 @@ fn every_completion_status_has_its_name_meaning_and_cause() {
 
 #[test]
 fn a_path_that_drops_large_packets_fails_only_the_cells_that_send_them() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let mut command = device.rdmeter(&format!("lat --size 64,8K,16K --mtu 512,4096 {BRIEFLY}"));
-    let ran = command.env("STANDIN_PATH_MTU", "1000").run().exits(1);
+    let ran = command.env("MODEL_PATH_MTU", "1000").run().exits(1);
     let record = ran.says("once they carry more than 1000 bytes").says("or use --mtu 512").record();
     let failed: Vec<_> = record.cells.iter().map(|cell| cell.error.is_some()).collect();
     assert_eq!(failed, [false, false, false, true, false, true]);
@@ -40,24 +40,24 @@ fn a_path_that_drops_large_packets_fails_only_the_cells_that_send_them() {
 
 #[test]
 fn answers_that_never_come_back_end_the_run_though_the_peer_keeps_answering() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let mut serve = device.load(rdmeter("serve --no-auth"));
-    serve.env("STANDIN_PATH_MTU", "0");
+    serve.env("MODEL_PATH_MTU", "0");
     let server = Server::start(serve);
     for test in ["lat --measure pingpong", "rpc", "rpc --rate 1k"] {
         let arguments =
             format!("{test} {} --qp ud --wait event --time 9m --timeout 2s", server.address);
         let ran = device.rdmeter(&arguments).run().exits(1);
-        ran.says("TCP passes, but RDMA packets of any size are dropped from standin1:1")
+        ran.says("TCP passes, but RDMA packets of any size are dropped from mlx5_1:1")
             .says("though not the other way");
     }
 }
 
 #[test]
 fn each_limit_of_the_device_is_named_before_anything_is_posted() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for (arguments, limit) in [
-        ("lat --inline on --size 1K", "at most 828 bytes inline"),
+        ("lat --inline on --size 1K", "at most 972 bytes inline"),
         ("bw --depth 40000", "at most 32768 requests"),
         ("bw --size 8 --depth 1 --qps 5000", "at most 4096 queue pairs"),
         ("lat --qp ud --size 8K", "at most 4096 bytes"),
@@ -65,6 +65,7 @@ fn each_limit_of_the_device_is_named_before_anything_is_posted() {
         assert!(
             device
                 .rdmeter(arguments)
+                .env("MODEL_ADAPTERS", "mlx5:max-qp=4096")
                 .run()
                 .exits(1)
                 .says(limit)
@@ -79,7 +80,7 @@ fn each_limit_of_the_device_is_named_before_anything_is_posted() {
 
 #[test]
 fn a_peer_that_is_killed_or_stopped_ends_any_test_and_the_server_goes_on() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let server = Server::start(device.load(rdmeter("serve --no-auth")));
     let kinds = ["verbs", "tcp", "shm", "udp"].into_iter().cycle();
     let tests = ["lat --measure pingpong", "bw --op send --size 64", "rpc"].into_iter();

@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use serde_json::{Value, json};
 
 use crate::common::*;
+use crate::model::Model;
 use crate::serve::{Server, client, once};
-use crate::standin::StandIn;
 
 /// Either side of the control protocol, spoken by hand.
 struct Talk(BufReader<TcpStream>);
@@ -129,7 +129,7 @@ fn a_watcher_gets_only_light_probes() {
 
 #[test]
 fn a_device_is_a_name_and_never_a_path() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let server = Server::start(device.load(rdmeter("serve --no-auth")));
     let mut talk = Talk::admitted_to(&server);
     talk.ask(json!("Reserve"));
@@ -168,7 +168,7 @@ fn a_servers_text_reaches_the_terminal_without_control_characters() {
 fn registered_memory_is_zeroed_and_allows_only_what_its_operation_needs() {
     // The bits of `ibv_access_flags`.
     let (local_write, remote_write, remote_read, remote_atomic) = (1, 2, 4, 8);
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for (op, source, target) in [
         ("write", 0, local_write | remote_write),
         ("send", 0, local_write),
@@ -182,7 +182,7 @@ fn registered_memory_is_zeroed_and_allows_only_what_its_operation_needs() {
         // Each end's outbox and then its inbox, the local end first.
         assert_eq!(
             device.log("region"),
-            [source, 0, 0, target].map(|access| format!("region access {access} zeroed")),
+            [source, 0, 0, target].map(|access| format!("region access {access} zeroed relaxed")),
             "{op}"
         );
     }

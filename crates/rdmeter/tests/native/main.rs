@@ -1,4 +1,4 @@
-//! The real binary on this machine: shm, sockets on loopback, and the stand-in device.
+//! The real binary on this machine: shm, sockets on loopback, and the adapter model.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -8,12 +8,12 @@ mod experiments;
 mod faults;
 mod guards;
 mod mesh;
+mod model;
 mod perftest;
 mod reports;
 mod rpc;
 mod serve;
 mod ssh;
-mod standin;
 mod usage;
 mod watch;
 mod without_device;

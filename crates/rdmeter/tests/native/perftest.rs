@@ -1,4 +1,4 @@
-//! `perftest` on the strict stand-in, whose ports are InfiniBand's, and its refusals.
+//! `perftest` on the adapter model, whose ports are InfiniBand's, and its refusals.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -9,9 +9,9 @@ use rdmeter_record::{Record, Switch};
 
 use crate::common::perftest::*;
 use crate::common::*;
-use crate::standin::StandIn;
+use crate::model::Model;
 
-fn ours(device: &StandIn, line: &str) -> Command {
+fn ours(device: &Model, line: &str) -> Command {
     device.load(rdmeter(&format!("perftest {line}")))
 }
 
@@ -19,7 +19,7 @@ fn ours(device: &StandIn, line: &str) -> Command {
 fn start(mut server: Command, mut client: Command) -> [Child; 2] {
     let port = free_port();
     let mut server = server
-        .args(["-F", "-d", "standin1", "--source_ip", "127.0.0.1", "-p", &port.to_string()])
+        .args(["-F", "-d", "mlx5_1", "--source_ip", "127.0.0.1", "-p", &port.to_string()])
         .start();
     // A connection made to find out would be its only one.
     eventually("the server listens", || {
@@ -27,10 +27,10 @@ fn start(mut server: Command, mut client: Command) -> [Child; 2] {
         sockets.contains(&format!(":{port:04X} 00000000:0000 0A"))
             || server.try_wait().unwrap().is_some()
     });
-    [server, client.args(["-F", "-d", "standin0", "127.0.0.1", "-p", &port.to_string()]).start()]
+    [server, client.args(["-F", "-d", "mlx5_0", "127.0.0.1", "-p", &port.to_string()]).start()]
 }
 
-fn both_ours(device: &StandIn, server: &str, client: &str) -> [Ran; 2] {
+fn both_ours(device: &Model, server: &str, client: &str) -> [Ran; 2] {
     start(ours(device, server), ours(device, client)).map(finish)
 }
 
@@ -40,7 +40,7 @@ fn open(path: &std::path::Path) -> Record {
 
 #[test]
 fn every_tool_keeps_the_rules_of_mlx5_and_is_read_back_by_import() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for tool in TOOLS {
         let [record, json, table] = ["record", "json", "table"].map(|name| device.path(name));
         let line = format!("{tool} -n 230 -t 16 -Q 7");
@@ -80,7 +80,7 @@ fn every_tool_keeps_the_rules_of_mlx5_and_is_read_back_by_import() {
 
 #[test]
 fn perftest_is_addressed_by_lid_alone_unless_it_is_given_a_gid() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for (flags, has_gid) in [("", false), ("-x 0", true)] {
         let line = format!("ib_write_bw -s 64 -n 200 -q 2 --tclass 106 {flags}");
         for [server, client] in [
@@ -104,7 +104,7 @@ fn perftest_is_addressed_by_lid_alone_unless_it_is_given_a_gid() {
 
 #[test]
 fn a_sweep_goes_inline_up_to_its_limit_and_is_recorded() {
-    let (device, line) = (StandIn::new("strict"), "ib_send_lat -a -n 5 -I 64");
+    let (device, line) = (Model::new("strict"), "ib_send_lat -a -n 5 -I 64");
     let path = device.path("record");
     let ends = both_ours(&device, line, &format!("{line} --record {}", path.display()));
     assert_eq!(ends.map(|ran| rows(&ran.exits(0)).len()), [23; 2]);
@@ -117,7 +117,7 @@ fn a_sweep_goes_inline_up_to_its_limit_and_is_recorded() {
 
 #[test]
 fn the_ends_of_a_stream_both_ways_may_differ_in_their_unit() {
-    let (device, line) = (StandIn::new("strict"), "ib_write_bw -b -s 1M -n 20");
+    let (device, line) = (Model::new("strict"), "ib_write_bw -b -s 1M -n 20");
     let [mebibytes, gigabits] =
         both_ours(&device, line, &format!("{line} --report_gbit")).map(|ran| row(&ran.exits(0)));
     assert_eq!(mebibytes[4], gigabits[4]);
@@ -130,8 +130,7 @@ fn the_ends_of_a_stream_both_ways_may_differ_in_their_unit() {
 #[test]
 fn an_endless_run_ends_on_a_signal_and_keeps_its_intervals() {
     for tool in ["ib_write_bw", "ib_send_bw"] {
-        let (device, line) =
-            (StandIn::new("strict"), format!("{tool} --run_infinitely -D 1 -s 64"));
+        let (device, line) = (Model::new("strict"), format!("{tool} --run_infinitely -D 1 -s 64"));
         let [record, json] = ["record", "json"].map(|name| device.path(name));
         let files =
             format!("--record {} --out_json --out_json_file {}", record.display(), json.display());
@@ -149,7 +148,7 @@ fn an_endless_run_ends_on_a_signal_and_keeps_its_intervals() {
 
 #[test]
 fn a_far_end_that_dies_stops_or_runs_something_else_is_a_failure() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for (how, words) in [(libc::SIGKILL, "check"), (libc::SIGSTOP, "nothing completed for 2s")] {
         let line = "ib_send_lat -n 100000000 --timeout 2s";
         let [server, client] = start(ours(&device, line), ours(&device, line));
@@ -176,7 +175,7 @@ fn a_far_end_that_dies_stops_or_runs_something_else_is_a_failure() {
 
 #[test]
 fn what_is_not_perftest_is_named() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for (answer, words) in [
         (&b"SSH-2.0-OpenSSH_9.2\x1b[2J"[..], "not perftest, and said \"SSH-2.0-OpenSSH_\""),
         (b"5.60\0\0\0\0\0\0\0\0\0\0\0\0", "is perftest 5.60"),
@@ -227,7 +226,7 @@ fn a_link_is_that_tool_and_no_flag_is_ignored() {
 
 #[test]
 fn a_server_reports_the_clients_size_and_a_ping_pong_refuses_two() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let path = device.path("record");
     for (tool, flags) in [
         ("ib_send_bw", "-n 2000"),
@@ -253,7 +252,7 @@ fn a_server_reports_the_clients_size_and_a_ping_pong_refuses_two() {
 
 #[test]
 fn a_stall_at_the_end_of_a_timed_stream_is_in_its_rate() {
-    let (device, line) = (StandIn::new("strict"), "ib_send_bw -s 64 -D 6 -f 0");
+    let (device, line) = (Model::new("strict"), "ib_send_bw -s 64 -D 6 -f 0");
     let [server, client] =
         start(ours(&device, line), ours(&device, &format!("{line} --timeout 8s")));
     let server = Daemon(server);
@@ -267,7 +266,7 @@ fn a_stall_at_the_end_of_a_timed_stream_is_in_its_rate() {
 
 #[test]
 fn an_endless_run_ends_with_its_reader() {
-    let (device, line) = (StandIn::new("strict"), "ib_write_bw --run_infinitely -D 1 -s 64");
+    let (device, line) = (Model::new("strict"), "ib_write_bw --run_infinitely -D 1 -s 64");
     let [server, mut client] = start(ours(&device, line), ours(&device, line));
     drop(client.stdout.take());
     assert_eq!([client, server].map(|end| finish(end).code), [0, 0]);

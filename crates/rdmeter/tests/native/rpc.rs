@@ -1,4 +1,4 @@
-//! `rpc`, on shm, sockets and the strict stand-in.
+//! `rpc`, on shm, sockets and the adapter model.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdmeter_record::{Cell, Figures};
 
 use crate::common::*;
-use crate::standin::StandIn;
+use crate::model::Model;
 
 const ASLEEP: &str = "--wait event --rounds 1 --json";
 
@@ -34,7 +34,7 @@ fn every_transport_and_shape_checks_requests_and_responses() {
 
 #[test]
 fn a_shared_receive_queue_keeps_the_rules_and_each_client_apart() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let arguments =
         "rpc --qp rc,ud --srq on,off --threads 2 --qps 3 --depth 4 --wait event --count 2000";
     assert_verified(&device.rdmeter(&format!("{arguments} --verify")).run().measured(), 4);
@@ -98,12 +98,12 @@ fn a_rate_that_cannot_be_served_says_so() {
 
 #[test]
 fn a_lost_datagram_is_counted_and_holds_nothing_up() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for shape in ["--depth 8", "--depth 1", "--rate 2k"] {
         let mut command =
             device.rdmeter(&format!("rpc --qp ud --wait event --count 300 --verify {shape}"));
         // Each end loses its own hundredth message.
-        let record = command.env("STANDIN_FAIL", "packet=1@100..100").run().measured();
+        let record = command.env("MODEL_FAIL", "packet=1@100..100").run().measured();
         let figures = &record.cells[0].figures;
         assert_eq!(
             (figures.lost, figures.latency_ns.as_ref().unwrap().count.unwrap()),
@@ -115,9 +115,9 @@ fn a_lost_datagram_is_counted_and_holds_nothing_up() {
 
 #[test]
 fn a_path_that_loses_everything_times_out() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let mut command = device.rdmeter("rpc --qp ud --wait event --count 1M --timeout 2s");
-    command.env("STANDIN_FAIL", "packet=1@50").run().exits(1).says("no progress for 1500ms");
+    command.env("MODEL_FAIL", "packet=1@50").run().exits(1).says("no progress for 1500ms");
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn the_servers_window_is_the_clients_however_seldom_requests_come() {
 
 #[test]
 fn only_a_solicited_request_wakes_the_server_and_the_bound_finds_the_rest() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for transport in ["shm", "verbs"] {
         let flags = format!(
             "--transport {transport} --wait event --solicit-every 10 --solicit-within 300ms"
@@ -154,7 +154,7 @@ fn only_a_solicited_request_wakes_the_server_and_the_bound_finds_the_rest() {
 
 #[test]
 fn moderation_reaches_the_device_or_is_refused_with_its_reason() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let arguments =
         "lat --op send --measure pingpong --wait event --count 21 --moderation 16@4ms,16@5ms";
     let record = device.rdmeter(arguments).run().says("lower --moderation").measured();

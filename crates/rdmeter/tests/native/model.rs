@@ -1,4 +1,4 @@
-//! Verbs on the stand-in device: what Soft-RoCE forgives or lacks.
+//! Verbs on the real libmlx5, over the adapter model: what Soft-RoCE forgives or lacks.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -10,33 +10,27 @@ use crate::common::*;
 use crate::serve::Server;
 
 /// Between its two devices, so that an address that is mixed up goes astray.
-const BRIEFLY: &str = "--device standin0 --peer-device standin1 --rounds 1 --json";
+const BRIEFLY: &str = "--device mlx5_0 --peer-device mlx5_1 --rounds 1 --json";
 
-pub struct StandIn {
+pub struct Model {
     folder: TempDir,
     mode: &'static str,
 }
 
-impl StandIn {
+impl Model {
     pub fn new(mode: &'static str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let library = std::env::current_exe().unwrap().with_file_name("libstandin_verbs.so");
-        std::os::unix::fs::symlink(library, folder.path().join("libibverbs.so.1")).unwrap();
-        Self { folder, mode }
+        Self { folder: tempfile::tempdir().unwrap(), mode }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    fn steer(&self, mut command: Command) -> Command {
-        command.env("STANDIN_MODE", self.mode).env("STANDIN_LOG", self.path("log"));
-        command
-    }
-
     pub fn load(&self, mut command: Command) -> Command {
-        command.env("LD_LIBRARY_PATH", self.folder.path());
-        self.steer(command)
+        let library = std::env::current_exe().unwrap().with_file_name("libadapter_model.so");
+        command.env("LD_PRELOAD", library).env("MODEL_DIR", self.folder.path());
+        command.env("MODEL_MODE", self.mode).env("MODEL_LOG", self.path("log"));
+        command
     }
 
     pub fn rdmeter(&self, arguments: &str) -> Command {
@@ -46,8 +40,8 @@ impl StandIn {
     pub fn perftest(&self, arguments: &str) -> Command {
         let mut words = arguments.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).env("LD_PRELOAD", self.path("libibverbs.so.1"));
-        self.steer(command)
+        command.args(words);
+        self.load(command)
     }
 
     /// The lines that start with `prefix` since the last call. No rule may have been broken.
@@ -55,7 +49,7 @@ impl StandIn {
     pub fn log(&self, prefix: &str) -> Vec<String> {
         let log = std::fs::read_to_string(self.path("log")).unwrap_or_default();
         std::fs::write(self.path("log"), "").unwrap();
-        assert!(!log.contains("violation"), "{log}");
+        assert!(!log.contains("violation") && !log.contains("leak"), "{log}");
         log.lines().filter(|line| line.starts_with(prefix)).map(Into::into).collect()
     }
 
@@ -74,7 +68,7 @@ fn all_sent(record: &Record) -> u64 {
 
 #[test]
 fn every_operation_queue_type_and_measure_keeps_the_rules() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     // More than a send queue holds, so that slots must be freed.
     let every = "lat --op write,write-imm,send,read,fetch-add,cmp-swap --qp rc,uc,ud \
                  --measure completion,pingpong,delivery --count 300 --verify";
@@ -86,7 +80,7 @@ fn every_operation_queue_type_and_measure_keeps_the_rules() {
 
 #[test]
 fn no_shape_of_stream_overflows_or_strands_a_send_queue() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let shapes = "bw --op write,send --size 64 --depth 1,7,16 --signal-every 1,2,7 --batch 1,4,7 \
                   --qps 2 --wait event --count 101";
     let record = device.rdmeter(shapes).run().measured();
@@ -103,35 +97,41 @@ fn no_shape_of_stream_overflows_or_strands_a_send_queue() {
 
 #[test]
 fn infiniband_is_addressed_by_lid_with_a_grh_only_where_one_is_needed() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for (port, options, routes) in [
         ("ib", "--qp rc", ["lid 11 level 0", "lid 12 level 0"]),
         ("ib", "--qp ud --sl 3", ["lid 11 level 3", "lid 12 level 3"]),
         ("ib", "--tclass 106", ["lid 11 level 0 grh class 106", "lid 12 level 0 grh class 106"]),
-        ("ib-grh", "--qp ud", ["lid 11 level 0 grh class 0", "lid 12 level 0 grh class 0"]),
+        ("ib:grh", "--qp ud", ["lid 11 level 0 grh class 0", "lid 12 level 0 grh class 0"]),
         ("roce", "--qp uc", ["lid 0 level 0 grh class 0"; 2]),
     ] {
         let arguments = format!("lat --measure pingpong --wait event --count 5 --verify {options}");
-        assert_verified(&device.rdmeter(&arguments).env("STANDIN_PORT", port).run().measured(), 1);
-        let mut logged = device.log("route");
+        assert_verified(
+            &device.rdmeter(&arguments).env("MODEL_ADAPTERS", port).run().measured(),
+            1,
+        );
+        // The flow label and the GID's index follow.
+        let without_rest = |line: &String| line.split(" flow ").next().unwrap().to_string();
+        let mut logged: Vec<_> = device.log("route").iter().map(without_rest).collect();
         logged.sort();
         assert_eq!(logged, routes.map(|route| format!("route {route}")), "{port} {options}");
     }
     device.rdmeter("bw --mtu 512 --count 5").run().exits(0);
     assert_eq!(device.log("mtu"), ["mtu 512"; 2]);
-    device.rdmeter("lat").env("STANDIN_PORT", "down").run().exits(1).says("standin0:1 is down");
+    device.rdmeter("lat").env("MODEL_ADAPTERS", "ib:down").run().exits(1).says("mlx5_0:1 is down");
 }
 
 #[test]
 fn the_blueflame_switch_reaches_the_provider_at_both_ends() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let server = Server::start(device.load(rdmeter("serve --no-auth")));
     for (options, on, eligible) in [
         ("--blueflame on", true, true),
         ("--blueflame off", false, true),
         ("--blueflame auto", false, true),
         ("--blueflame on --size 220", true, true),
-        ("--blueflame on --size 221", true, false),
+        ("--blueflame on --size 221", true, true),
+        ("--blueflame on --size 221 --inline on", true, false),
         ("--blueflame on --size 221 --inline off", true, true),
     ] {
         let arguments =
@@ -148,25 +148,25 @@ fn the_blueflame_switch_reaches_the_provider_at_both_ends() {
         let at_peer = (on || options.ends_with("auto")) && eligible;
         assert_eq!(logged, [line(on && eligible), line(at_peer)], "{options}");
     }
-    let other = StandIn::new("null");
-    other.rdmeter("lat --blueflame on,off").run().exits(1).says("has no BlueFlame switch");
+    let mut other = device.load(rdmeter("lat --qp ud --blueflame on,off --rounds 1"));
+    other.env("MODEL_ADAPTERS", "efa").run().exits(1).says("has no BlueFlame switch");
 }
 
 #[test]
 fn a_limit_of_the_device_skips_its_cell_alone() {
-    let arguments = "lat --inline on --size 828,829 --wait event --count 5";
-    let ran = StandIn::new("strict").rdmeter(arguments).run().exits(0);
-    let record = ran.says("takes at most 828 bytes inline").record();
+    // A request's size field counts up to 1,008 bytes, of which a write's headers take 36.
+    let arguments = "lat --inline on --size 972,973 --wait event --count 5";
+    let ran = Model::new("strict").rdmeter(arguments).run().exits(0);
+    let record = ran.says("takes at most 972 bytes inline").record();
     assert_eq!(record.cells.iter().map(|cell| cell.skipped).collect::<Vec<_>>(), [false, true]);
 }
 
 #[test]
 fn every_call_that_fails_is_named_and_nothing_is_torn_down_out_of_order() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let arguments = "lat --op send --qp ud --measure pingpong --wait event --count 5000";
     device.rdmeter("lat --count 1").run().exits(0);
     for (failure, told) in [
-        ("ibv_get_device_list=5", "cannot list the RDMA devices"),
         ("ibv_open_device=13", "check the permissions of /dev/infiniband"),
         ("ibv_query_device=5", "ibv_query_device failed"),
         ("ibv_query_port=5", "ibv_query_port failed"),
@@ -184,37 +184,41 @@ fn every_call_that_fails_is_named_and_nothing_is_torn_down_out_of_order() {
         ("ibv_get_cq_event=5", "ibv_get_cq_event failed"),
         ("completion=4@20", "IBV_WC_LOC_PROT_ERR"),
     ] {
-        let ran = device.rdmeter(arguments).env("STANDIN_FAIL", failure).run().exits(1).says(told);
+        // On InfiniBand the provider makes an address handle without the kernel.
+        let adapters = if failure.contains("create_ah") { "roce" } else { "ib" };
+        let mut command = device.rdmeter(arguments);
+        command.env("MODEL_FAIL", failure).env("MODEL_ADAPTERS", adapters);
+        let ran = command.run().exits(1).says(told);
         assert_eq!(ran.record().cells[0].figures.latency_ns, None, "{failure}");
         device.log("");
     }
+    // libibverbs fails to list with ENOMEM if the path of sysfs is too long for it.
+    let deep = device.path(&"deep".repeat(60));
+    std::fs::create_dir(&deep).unwrap();
+    let ran = device.rdmeter(arguments).env("MODEL_DIR", deep).run().exits(1);
+    assert_eq!(ran.says("cannot list the RDMA devices").record().cells[0].figures.latency_ns, None);
 }
 
 #[test]
 fn a_driver_that_hangs_does_not_hang_the_tool() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for call in ["ibv_reg_mr", "ibv_modify_qp", "ibv_post_send", "completion"] {
         let mut command = device.rdmeter("lat --wait event --timeout 1s");
-        command
-            .env("STANDIN_FAIL", format!("{call}=hang"))
-            .run()
-            .exits(1)
-            .says("no progress for 1s");
+        command.env("MODEL_FAIL", format!("{call}=hang")).run().exits(1).says("no progress for 1s");
     }
     let mut command = device.rdmeter("lat --wait event --count 5");
-    let record = command.env("STANDIN_FAIL", "ibv_dereg_mr=hang").run().measured();
+    let record = command.env("MODEL_FAIL", "ibv_dereg_mr=hang").run().measured();
     assert_eq!(record.cells[0].figures.operations, Some(5));
 }
 
 #[test]
 fn verify_finds_one_wrong_bit() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     for test in ["lat", "bw"] {
         let arguments = format!(
             "{test} --op write,write-imm,send,read,fetch-add,cmp-swap --size 64 --wait event --count 50 --verify"
         );
-        let ran =
-            device.rdmeter(&arguments).env("STANDIN_FAIL", "payload=16@30..30").run().exits(1);
+        let ran = device.rdmeter(&arguments).env("MODEL_FAIL", "payload=16@30..30").run().exits(1);
         for cell in ran.record().cells {
             assert!(cell.error.unwrap().contains("verification failed"), "{:?}", cell.settings);
         }
@@ -223,28 +227,28 @@ fn verify_finds_one_wrong_bit() {
 
 #[test]
 fn datagrams_that_are_lost_are_counted() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     // Too few to outrun the receives that are posted, so these are the only losses.
     for test in ["bw", "lat --measure delivery"] {
         let mut command =
             device.rdmeter(&format!("{test} --qp ud --wait event --count 100 --verify"));
-        let record = command.env("STANDIN_FAIL", "packet=1@108..110").run().measured();
+        let record = command.env("MODEL_FAIL", "packet=1@108..110").run().measured();
         assert!(record.cells[0].figures.lost == Some(3) && warns(&record, "lost"), "{test}");
     }
 }
 
 #[test]
 fn a_stream_of_datagrams_that_dies_in_mid_run_is_a_stall() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let mut command = device.rdmeter("bw --qp ud --wait event --time 2s --warmup 10");
-    let record = command.env("STANDIN_FAIL", "packet=1@200").run().measured();
+    let record = command.env("MODEL_FAIL", "packet=1@200").run().measured();
     assert!(record.cells[0].figures.ops_per_s.unwrap() < 100.0 && warns(&record, "stall"));
 }
 
 #[test]
 fn threads_that_take_turns_on_one_cpu_are_not_added_up() {
     let arguments = format!("bw --size 8 --threads 4 --count 4000 --cpu {}", this_cpu());
-    let record = StandIn::new("null").rdmeter(&arguments).run().measured();
+    let record = Model::new("null").rdmeter(&arguments).run().measured();
     let figures = &record.cells[0].figures;
     assert!(
         warns(&record, "no-overlap")
@@ -254,11 +258,11 @@ fn threads_that_take_turns_on_one_cpu_are_not_added_up() {
 
 #[test]
 fn a_healthy_direction_does_not_hide_a_stalled_one() {
-    let device = StandIn::new("strict");
+    let device = Model::new("strict");
     let mut command = device
         .rdmeter("bw --op send --size 64 --bidirectional --wait event --count 500 --timeout 2s");
     command
-        .args(["--env", "STANDIN_FAIL=completion=hang@100"])
+        .args(["--env", "MODEL_FAIL=completion=hang@100"])
         .run()
         .exits(1)
         .says("no progress for 2s");
@@ -266,7 +270,7 @@ fn a_healthy_direction_does_not_hide_a_stalled_one() {
 
 #[test]
 fn the_posts_that_are_reported_are_those_that_the_device_saw() {
-    let device = StandIn::new("null");
+    let device = Model::new("null");
     for arguments in [
         "bw --size 8 --depth 128 --signal-every 1,100 --batch 1,32 --qps 1,5 --threads 1,2 --time 10ms",
         "lat --time 10ms",
@@ -279,13 +283,13 @@ fn the_posts_that_are_reported_are_those_that_the_device_saw() {
 
 #[test]
 fn an_event_cell_that_never_had_to_sleep_says_so() {
-    let record = StandIn::new("null").rdmeter("lat --wait event --count 100").run().measured();
+    let record = Model::new("null").rdmeter("lat --wait event --count 100").run().measured();
     assert!(record.cells[0].figures.sleeps_per_op == Some(0.0) && warns(&record, "hardly-slept"));
 }
 
 #[test]
 fn fifty_million_samples_fit_in_64_mb() {
-    let device = StandIn::new("null");
+    let device = Model::new("null");
     let mut command = device.rdmeter("lat --wait poll --count 50M -o a.json");
     let pid = command.current_dir(&device.folder).stdout(Stdio::null()).spawn().unwrap().id();
     // SAFETY: both results have somewhere to go, and zeros are a valid `rusage`.
@@ -304,11 +308,11 @@ fn fifty_million_samples_fit_in_64_mb() {
 #[test]
 fn unmodified_perftest_runs_on_both_modes() {
     for mode in ["null", "strict"] {
-        let device = StandIn::new(mode);
+        let device = Model::new(mode);
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let arguments = format!("ib_write_bw -F -s 8 -n 1000 -p {port}");
         let mut server = device.perftest(&arguments).stdout(Stdio::null()).spawn().unwrap();
-        let mut client = device.perftest(&format!("{arguments} -d standin1 127.0.0.1"));
+        let mut client = device.perftest(&format!("{arguments} -d mlx5_1 127.0.0.1"));
         eventually("the client gets through", || client.run().code == 0);
         assert!(server.wait().unwrap().success());
         assert_eq!(device.posts(), 1000);
