@@ -4,6 +4,9 @@
 //! `hooks` are the ways in. `kernel` answers commands, `mlx5` and `efa` know each adapter's queues,
 //! and `fabric` carries out requests in strict mode.
 
+// A program of unit tests would start the model in itself.
+#![cfg(not(test))]
+
 #[macro_use]
 mod layout;
 

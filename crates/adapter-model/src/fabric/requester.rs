@@ -265,7 +265,7 @@ fn transmit(
 
 /// The time that an RNR timer's code stands for, but not so short that retries fill a CPU.
 fn rnr_pause(code: u32) -> Duration {
-    let code = if code % 32 == 0 { 32 } else { code % 32 };
+    let code = if code.is_multiple_of(32) { 32 } else { code % 32 };
     Duration::from_micros(((10 + 5 * u64::from(code % 2)) << (code / 2)).max(200))
 }
 
