@@ -242,6 +242,34 @@ mod tests {
         });
     }
 
+    /// Makes one system call fail on this thread, as Docker's default seccomp profile does.
+    fn forbid(call: libc::c_long) {
+        use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+        let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut steps = [
+            step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+            step(BPF_JMP | BPF_JEQ, 1, call as u32),
+            step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        rustix::thread::set_no_new_privs(true).unwrap();
+        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+        // SAFETY: the kernel only copies the program.
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }, 0);
+    }
+
+    #[test]
+    fn a_container_that_forbids_memory_policies_fails_only_what_was_asked_for() {
+        with_node(0, |nodes, cpu| {
+            forbid(libc::SYS_set_mempolicy);
+            let chosen = move_to(nodes, Some(0), DEFAULT);
+            assert_eq!((chosen.cpus, chosen.memory_node), (Some(cpu.to_string()), None));
+            assert!(chosen.chosen_because.unwrap().contains("refuses to set a memory policy"));
+            assert!(bind_memory(0).unwrap_err().to_string().contains("CAP_SYS_NICE"));
+        });
+    }
+
     #[test]
     fn a_cpu_that_is_not_there_is_refused_with_those_that_are() {
         with_node(0, |_, cpu| {

@@ -7,6 +7,7 @@ mod doctor;
 mod experiments;
 mod faults;
 mod guards;
+mod host;
 mod mesh;
 mod model;
 mod perftest;
