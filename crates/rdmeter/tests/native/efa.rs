@@ -19,13 +19,16 @@ fn between_two(arguments: &str) -> Ran {
 #[test]
 fn each_command_runs_with_no_flag_about_the_adapter() {
     for test in ["lat", "bw", "rpc"] {
-        let record = on_efa("efa", &format!("{test} --count 40 --rounds 1 --verify --json")).measured();
+        let record =
+            on_efa("efa", &format!("{test} --count 40 --rounds 1 --verify --json")).measured();
         assert_verified(&record, if test == "bw" { 1 } else { 3 });
         let cell = &record.cells[0];
         assert_eq!((cell.settings.qp, cell.settings.op), (Some(QpType::Srd), Some(Op::Send)));
         assert_eq!(cell.ports.local.as_ref().unwrap().protocol, "EFA");
     }
-    on_efa("efa", "doctor --peer-device efa_1").exits(0).says("sends of 128 B and 4 KiB arrive intact");
+    on_efa("efa", "doctor --peer-device efa_1")
+        .exits(0)
+        .says("sends of 128 B and 4 KiB arrive intact");
 }
 
 #[test]
@@ -38,7 +41,10 @@ fn messages_that_overtake_each_other_are_all_counted_and_checked() {
         ("lat --measure completion,pingpong,delivery --qp srd,ud --count 300", 6),
         ("bw --qp ud --count 300", 1),
     ] {
-        assert_verified(&between_two(&format!("{arguments} --wait event --verify")).measured(), cells);
+        assert_verified(
+            &between_two(&format!("{arguments} --wait event --verify")).measured(),
+            cells,
+        );
     }
     let record = between_two("bw --size 8 --qp srd,ud --count 300").measured();
     for cell in record.cells {
@@ -51,8 +57,10 @@ fn messages_that_overtake_each_other_are_all_counted_and_checked() {
 #[test]
 fn writes_work_where_the_provider_has_them_and_are_refused_where_not() {
     let port = between_two("lat --count 1 --wait event").measured().cells.remove(0).ports.local;
-    let release: u32 = port.unwrap().libibverbs.unwrap().split('.').nth(4).unwrap().parse().unwrap();
-    let ran = between_two("bw --op write-imm --size 16,64K --depth 8 --wait event --count 100 --verify");
+    let release: u32 =
+        port.unwrap().libibverbs.unwrap().split('.').nth(4).unwrap().parse().unwrap();
+    let ran =
+        between_two("bw --op write-imm --size 16,64K --depth 8 --wait event --count 100 --verify");
     match release {
         ..46 => drop(ran.exits(1).says("cannot write")),
         _ => assert_verified(&ran.measured(), 2),

@@ -4,6 +4,7 @@
 mod common;
 
 mod doctor;
+mod efa;
 mod experiments;
 mod faults;
 mod guards;
@@ -11,6 +12,7 @@ mod host;
 mod mesh;
 mod model;
 mod perftest;
+mod providers;
 mod reports;
 mod rpc;
 mod serve;

@@ -22,14 +22,18 @@ fn the_extended_calls_carry_every_operation_on_infiniband_and_roce() {
     for adapters in ["ib", "roce"] {
         let model = Model::new("strict");
         let run = |arguments: &str| {
-            let mut command = model.rdmeter(&format!("{arguments} --post extended --wait event --verify"));
+            let mut command =
+                model.rdmeter(&format!("{arguments} --post extended --wait event --verify"));
             let record = command.env("MODEL_ADAPTERS", adapters).run().measured();
-            let mut ports = record.cells.iter().flat_map(|cell| [&cell.ports.local, &cell.ports.peer]).flatten();
-            assert!(ports.all(|port| port.post == Some(Post::Extended)));
+            let ports = record.cells.iter().flat_map(|cell| [&cell.ports.local, &cell.ports.peer]);
+            assert!(ports.flatten().all(|port| port.post == Some(Post::Extended)));
             record
         };
         assert_verified(&run(&format!("lat {EVERY_OP} --qp rc,uc,ud --count 20")), 10);
-        assert_verified(&run(&format!("bw {EVERY_OP} --size 3K --batch 3 --depth 8 --count 50")), 6);
+        assert_verified(
+            &run(&format!("bw {EVERY_OP} --size 3K --batch 3 --depth 8 --count 50")),
+            6,
+        );
         assert_verified(&run("rpc --qp rc,ud --qps 2 --count 50"), 2);
         assert!(!model.log("posts").is_empty());
     }
@@ -42,7 +46,7 @@ fn a_queue_pair_has_room_only_for_what_it_posts_and_one_is_made_to_learn_the_inl
     let made = model.log("qp ");
     assert!(made.contains(&"qp rc slots 128 bytes 8192 inline 28".into()), "{made:?}");
     assert_eq!(made.len(), 2 * 2, "{made:?}");
-    assert_eq!(record.cells[0].ports.local.as_ref().unwrap().inline_limit, Some(988));
+    assert_eq!(record.cells[0].ports.local.as_ref().unwrap().inline_limit, Some(972));
 
     let ran = model.rdmeter("bw --size 8,200 --inline on --depth 32768 --count 10").run().exits(0);
     let record = ran.says("refuses a rc queue of 32768 requests with 200 bytes inline").record();
@@ -52,7 +56,9 @@ fn a_queue_pair_has_room_only_for_what_it_posts_and_one_is_made_to_learn_the_inl
 #[test]
 fn auto_inlines_only_what_keeps_the_request_small() {
     let model = Model::new("null");
-    for arguments in ["bw --size 28,29", "bw --op send --size 44,45", "lat --wait poll --size 220,221"] {
+    for arguments in
+        ["bw --size 28,29", "bw --op send --size 44,45", "lat --wait poll --size 220,221"]
+    {
         let record = model.rdmeter(&format!("{arguments} --count 10")).run().measured();
         assert_eq!(inlined(&record), [true, false], "{arguments}");
     }
@@ -91,7 +97,10 @@ fn a_stream_of_small_messages_moves_through_a_page_at_both_ends() {
         ("--size 8 --op read", 64, 64),
         ("--op cmp-swap", 64, 64),
     ] {
-        model.rdmeter(&format!("bw {options} --inline off --wait event --count 400")).run().exits(0);
+        model
+            .rdmeter(&format!("bw {options} --inline off --wait event --count 400"))
+            .run()
+            .exits(0);
         let expected = format!("lines source {source} target {target}");
         assert_eq!(distinct(model.log("lines")), [expected], "{options}");
     }
@@ -145,7 +154,8 @@ fn on_roce_each_pair_of_queue_pairs_has_a_flow_label_of_its_own() {
     let model = Model::new("strict");
     model.rdmeter("bw --qps 4 --count 8").env("MODEL_ADAPTERS", "roce").run().exits(0);
     let routes = model.log("route");
-    let label = |route: &String| route.split(' ').skip_while(|&word| word != "flow").nth(1).map(Into::into);
+    let label =
+        |route: &String| route.split(' ').skip_while(|&word| word != "flow").nth(1).map(Into::into);
     let labels = distinct(routes.iter().filter_map(label).collect());
     assert!(routes.len() == 8 && labels.len() == 4 && !labels.contains(&"0".into()), "{routes:?}");
 }
@@ -154,7 +164,8 @@ fn on_roce_each_pair_of_queue_pairs_has_a_flow_label_of_its_own() {
 fn the_record_has_the_links_rate_and_what_a_vendor_asks_for() {
     for (adapters, gbit) in [("ib:rate=800", 800.0), ("roce:rate=400", 400.0)] {
         let model = Model::new("null");
-        let record = model.rdmeter("bw --count 10").env("MODEL_ADAPTERS", adapters).run().measured();
+        let record =
+            model.rdmeter("bw --count 10").env("MODEL_ADAPTERS", adapters).run().measured();
         let [here, there] = record.cells[0].ports.named().map(|(_, port)| port.clone().unwrap());
         assert_eq!(here.link_bits_per_s, Some(gbit * 1e9));
         assert!(here.model && here.software && warns(&record, "software-device"));
@@ -162,9 +173,13 @@ fn the_record_has_the_links_rate_and_what_a_vendor_asks_for() {
         assert!(here.provider.unwrap().starts_with("libmlx5.so.1."));
         assert!(here.libibverbs.unwrap().starts_with("libibverbs.so.1."));
         assert!(here.firmware.is_some() && here.driver_version.is_some());
-        let sysfs = model.perftest("printenv SYSFS_PATH").env("MODEL_ADAPTERS", adapters).run().output;
+        let sysfs =
+            model.perftest("printenv SYSFS_PATH").env("MODEL_ADAPTERS", adapters).run().output;
         let read = |file| format!("{}/class/infiniband/mlx5_0/{file}", sysfs.trim());
-        assert_eq!(here.node_guid.unwrap(), std::fs::read_to_string(read("node_guid")).unwrap().trim());
+        assert_eq!(
+            here.node_guid.unwrap(),
+            std::fs::read_to_string(read("node_guid")).unwrap().trim()
+        );
         let address = here.pci_address.unwrap();
         assert!(std::fs::canonicalize(read("device")).unwrap().ends_with(&address));
         assert_ne!(Some(address), there.pci_address);
@@ -174,7 +189,11 @@ fn the_record_has_the_links_rate_and_what_a_vendor_asks_for() {
 #[test]
 fn doctor_gives_an_error_of_the_system_as_the_cause_and_not_as_the_fix() {
     for (failure, cause, fix) in [
-        ("ibv_open_device=13", "Permission denied", "check the permissions of /dev/infiniband/uverbs"),
+        (
+            "ibv_open_device=13",
+            "Permission denied",
+            "check the permissions of /dev/infiniband/uverbs",
+        ),
         ("ibv_query_port=5", "Input/output error", "check the kernel log"),
     ] {
         let model = Model::new("strict");
@@ -182,6 +201,9 @@ fn doctor_gives_an_error_of_the_system_as_the_cause_and_not_as_the_fix() {
         let checkup: rdmeter_record::Checkup = serde_json::from_str(&ran.output).unwrap();
         let mut findings = checkup.local.unwrap().findings.into_iter();
         let found = findings.find(|finding| finding.check == "device").unwrap();
-        assert!(found.message.contains(cause) && found.fix.as_ref().unwrap().contains(fix), "{found:?}");
+        assert!(
+            found.message.contains(cause) && found.fix.as_ref().unwrap().contains(fix),
+            "{found:?}"
+        );
     }
 }

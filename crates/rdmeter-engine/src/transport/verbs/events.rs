@@ -113,8 +113,11 @@ impl DeviceEvents {
     /// Takes every event that has come, waiting up to `patience` for the first.
     fn read(&mut self, mut patience: Duration) {
         let context = self.domain.device.context();
-        // SAFETY: the context is open, and so is its descriptor.
-        let descriptor = unsafe { BorrowedFd::borrow_raw((*context).async_fd) };
+        // SAFETY: the context is open, and so is its descriptor if it has one.
+        let descriptor = unsafe {
+            let number @ 0.. = (*context).async_fd else { return };
+            BorrowedFd::borrow_raw(number)
+        };
         let mut event = ibv_async_event::default();
         loop {
             let timeout = std::mem::take(&mut patience).try_into().unwrap_or_default();

@@ -12,6 +12,9 @@ use crate::Result;
 const BLOCK: u32 = 64;
 /// The largest request that BlueFlame usually carries. perftest's defaults fill exactly this.
 pub const BLUEFLAME_REQUEST: u32 = 256;
+/// An mlx5 request gives its size in six bits, as a number of 16-byte segments. libmlx5 grants the
+/// inline size of 64 segments, which the adapter would then read as none.
+const LARGEST_MLX5_REQUEST: u32 = 63 * 16;
 /// No device takes this much, so one that grants it ignores the size, and the flag too, as mana does.
 const ABSURD: u32 = 1 << 14;
 /// From the top, because a refusal creates nothing. Each is at or just under some device's limit.
@@ -46,8 +49,14 @@ pub fn limit(domain: &Domain, kind: QpType) -> Result<u32> {
     let least = QueuePlan::plain(kind, 1, IBV_QP_EX_WITH_SEND | writes);
     let request =
         |plan: &QueuePlan| QueuePairRequest::new(&domain.device, &domain.pd, &cq, plan).probe();
-    search(|inline| request(&QueuePlan { inline, ..least })).map_err(|cause| {
+    let granted = search(|inline| request(&QueuePlan { inline, ..least })).map_err(|cause| {
         QueuePairRequest::new(&domain.device, &domain.pd, &cq, &least).explain(&cause)
+    })?;
+    let longest = header(if kind.is_datagram() { Op::Send } else { Op::Write }, kind);
+    Ok(if domain.device.is_mlx5() {
+        granted.min(LARGEST_MLX5_REQUEST - longest - 4)
+    } else {
+        granted
     })
 }
 
