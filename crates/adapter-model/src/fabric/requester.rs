@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::wire::{self, Answer, Packet};
 use super::{Locked, sleep};
 use crate::driver::{Buffer, Completion, Destination, Operation, QpKind, Request};
-use crate::environment::{PATH_MTU, violation};
+use crate::environment::{PATH_MTU, log, violation};
 use crate::faults::{EVENTS, injected};
 use crate::kernel::abi::*;
 use crate::kernel::{Handle, Kernel, Pending, QueuePair, check_route, kernel};
@@ -32,6 +32,9 @@ impl Kernel {
         let qp = self.qp(handle);
         let (Some(queue), was_idle) = (&mut qp.send, qp.pending.is_empty()) else { return };
         while let Some(request) = queue.take() {
+            if qp.counts.posts == 0 {
+                log("first post");
+            }
             qp.counts.posts += 1;
             let sequence = qp.counts.posts;
             qp.pending.push_back(Pending {

@@ -148,16 +148,19 @@ fn an_endless_run_ends_on_a_signal_and_keeps_its_intervals() {
 
 #[test]
 fn a_far_end_that_dies_stops_or_runs_something_else_is_a_failure() {
-    let device = Model::new("strict");
     for (how, words) in [(libc::SIGKILL, "check"), (libc::SIGSTOP, "nothing completed for 2s")] {
-        let line = "ib_send_lat -n 100000000 --timeout 2s";
+        let (device, line) = (Model::new("strict"), "ib_send_lat -n 100000000 --timeout 2s");
         let [server, client] = start(ours(&device, line), ours(&device, line));
         let server = Daemon(server);
-        let is_measuring = || measuring(std::process::id()).contains(&client.id());
-        eventually("the client measures", is_measuring);
+        // The measuring thread exists before the handshake is over, so it is no sign.
+        eventually("both ends send", || {
+            let log = std::fs::read_to_string(device.path("log")).unwrap_or_default();
+            log.matches("first post").count() == 2
+        });
         signal(server.0.id(), how);
         finish(client).exits(1).says(words);
     }
+    let device = Model::new("strict");
     for (server, client) in [
         ("ib_write_lat", "ib_send_bw"),
         ("ib_write_bw -q 2", "ib_write_bw"),
