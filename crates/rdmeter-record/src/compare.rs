@@ -1,5 +1,7 @@
 //! Two cells, figure by figure.
 
+use std::collections::HashMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -135,9 +137,9 @@ pub struct Comparison {
     pub setting: Option<String>,
     /// The figure's field.
     pub metric: String,
-    /// The figure, typical of the baseline's runs.
+    /// The baseline's figure.
     pub before: f64,
-    /// The figure, typical of the candidate's runs.
+    /// The candidate's figure.
     pub after: f64,
     /// After to before. Taken round by round, it can differ from the quotient of the two.
     pub ratio: f64,
@@ -149,7 +151,7 @@ pub struct Comparison {
     pub detectable_pct: Option<f64>,
     /// How much the ratio varies from round to round.
     pub spread_pct: Option<f64>,
-    /// If it is inconclusive, about how many rounds would settle it.
+    /// If it is inconclusive, about how many rounds would settle it, whatever the true ratio is.
     pub rounds_needed: Option<u32>,
 }
 
@@ -169,22 +171,84 @@ impl Comparison {
 
     /// Every figure of every pair. One from too few runs has no interval.
     pub fn all(cells: &[Cell], pairs: &[Pair], margin: f64) -> Vec<Self> {
-        let mut found = Vec::new();
-        for (pair, (index, metric)) in pairs
-            .iter()
-            .flat_map(|pair| METRICS.iter().enumerate().map(move |metric| (pair, metric)))
-        {
-            let has_median = |cell: usize| {
-                cells[cell].runs.iter().all(|run| {
-                    run.figures.latency_ns.as_ref().is_some_and(|latency| latency.p50.is_some())
-                })
+        Self::judged(cells, pairs, margin, false)
+    }
+
+    /// With `is_sequential`, for rounds that went on until [`Self::are_settled`].
+    pub(crate) fn judged(
+        cells: &[Cell],
+        pairs: &[Pair],
+        margin: f64,
+        is_sequential: bool,
+    ) -> Vec<Self> {
+        let percent = |log: f64| 100.0 * log.exp_m1();
+        let comparison = |Change { pair, metric, log_ratio, family, .. }| {
+            let figure = |cell: &Cell| {
+                let of_runs =
+                    || typical(cell.runs.iter().filter_map(|run| (metric.of)(&run.figures)));
+                (metric.of)(&cell.figures).or_else(of_runs)
             };
-            if metric.key == MEAN && has_median(pair.baseline) && has_median(pair.candidate) {
-                continue;
-            }
-            let Some((before, after)) =
-                metric.by_round(&cells[pair.baseline]).zip(metric.by_round(&cells[pair.candidate]))
-            else {
+            let (before, after) = (figure(&cells[pair.baseline])?, figure(&cells[pair.candidate])?);
+            let verdict =
+                log_ratio.map_or(Verdict::Inconclusive, |log| log.verdict(family, margin));
+            // JSON has no infinity, which a few runs that are far apart can reach.
+            let finite = |value: f64| value.min(f64::MAX);
+            Some(Self {
+                baseline: pair.baseline,
+                candidate: pair.candidate,
+                setting: pair.setting.map(Into::into),
+                metric: metric.key.into(),
+                before,
+                after,
+                ratio: log_ratio.map_or(after / before, |log| log.value.exp()),
+                ci: log_ratio.map(|log| log.interval(family).map(f64::exp).map(finite)),
+                verdict,
+                detectable_pct: log_ratio.map(|log| finite(percent(log.detectable(family)))),
+                spread_pct: log_ratio.map(|log| percent(log.spread())),
+                rounds_needed: log_ratio
+                    .filter(|_| verdict == Verdict::Inconclusive)
+                    .and_then(|log| log.rounds_to_settle(family, margin)),
+            })
+        };
+        changes(cells, pairs, is_sequential).into_iter().filter_map(comparison).collect()
+    }
+
+    /// Whether the runs so far make the main figure of each pair higher, lower or the same, by
+    /// intervals that may be looked at after every round. A cell that has failed is not waited for.
+    pub fn are_settled(cells: &[Cell], pairs: &[Pair], margin: f64) -> bool {
+        let is_settled = |&Change { pair, log_ratio, family, .. }: &Change| {
+            [pair.baseline, pair.candidate].iter().any(|&cell| cells[cell].error.is_some())
+                || log_ratio.is_some_and(|log| log.verdict(family, margin) != Verdict::Inconclusive)
+        };
+        changes(cells, pairs, true).iter().filter(|change| change.is_main).all(is_settled)
+    }
+}
+
+/// What the runs of a pair say of one figure.
+struct Change {
+    pair: Pair,
+    metric: &'static Metric,
+    /// Whether it is the pair's first.
+    is_main: bool,
+    /// `None` from too few runs.
+    log_ratio: Option<Estimate>,
+    /// How many intervals there are for this metric.
+    family: usize,
+}
+
+fn changes(cells: &[Cell], pairs: &[Pair], is_sequential: bool) -> Vec<Change> {
+    let has_median = |cell: &&Cell| {
+        cell.runs
+            .iter()
+            .all(|run| run.figures.latency_ns.as_ref().is_some_and(|run| run.p50.is_some()))
+    };
+    let (mut found, mut families) = (Vec::new(), HashMap::new());
+    for &pair in pairs {
+        let (both, first) = ([&cells[pair.baseline], &cells[pair.candidate]], found.len());
+        for metric in
+            METRICS.iter().filter(|metric| metric.key != MEAN || !both.iter().all(has_median))
+        {
+            let [Some(before), Some(after)] = both.map(|cell| metric.by_round(cell)) else {
                 continue;
             };
             let log_ratio = match pair.setting {
@@ -195,45 +259,17 @@ impl Comparison {
                     .zip(estimate(&before, f64::ln))
                     .map(|(after, before)| after.less(before)),
             };
-            let typical = |values: &[(u32, f64)]| typical(values.iter().map(|&(_, value)| value));
-            found.extend(
-                typical(&before)
-                    .zip(typical(&after))
-                    .map(|figures| (pair, index, figures, log_ratio)),
-            );
+            let log_ratio = log_ratio.map(|log| log.sequential(is_sequential));
+            *families.entry(metric.key).or_default() += usize::from(log_ratio.is_some());
+            found.push(Change {
+                pair,
+                metric,
+                is_main: found.len() == first,
+                log_ratio,
+                family: 0,
+            });
         }
-        let mut families = METRICS.each_ref().map(|_| 0);
-        found.iter().for_each(|&(_, index, _, log_ratio)| {
-            families[index] += usize::from(log_ratio.is_some())
-        });
-
-        let percent = |log: f64| 100.0 * log.exp_m1();
-        let comparison = |(pair, index, (before, after), log_ratio): (
-            &Pair,
-            usize,
-            (f64, f64),
-            Option<Estimate>,
-        )| {
-            let family = families[index];
-            let verdict =
-                log_ratio.map_or(Verdict::Inconclusive, |log| log.verdict(family, margin));
-            Self {
-                baseline: pair.baseline,
-                candidate: pair.candidate,
-                setting: pair.setting.map(Into::into),
-                metric: METRICS[index].key.into(),
-                before,
-                after,
-                ratio: log_ratio.map_or(after / before, |log| log.value.exp()),
-                ci: log_ratio.map(|log| log.interval(family).map(f64::exp)),
-                verdict,
-                detectable_pct: log_ratio.map(|log| percent(log.detectable(family))),
-                spread_pct: log_ratio.map(|log| percent(log.spread())),
-                rounds_needed: log_ratio
-                    .filter(|_| verdict == Verdict::Inconclusive)
-                    .and_then(|log| log.rounds_to_settle(family, margin)),
-            }
-        };
-        found.into_iter().map(comparison).collect()
     }
+    found.iter_mut().for_each(|change| change.family = families[change.metric.key]);
+    found
 }

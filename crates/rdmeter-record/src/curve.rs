@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::compare::{estimate, paired};
-use crate::stats::{mean, typical};
+use crate::stats::mean;
 use crate::{Cell, Figures, Record, Test, Verdict};
 
 /// Fewer sizes have no shape.
@@ -60,7 +60,7 @@ struct Point<'a> {
     cell: &'a Cell,
     size: u32,
     bytes_per_s: f64,
-    /// The time for each operation: typically, and round by round.
+    /// The time for each operation: the cell's, and round by round.
     time: f64,
     by_round: Vec<(u32, f64)>,
 }
@@ -73,7 +73,7 @@ impl<'a> Point<'a> {
         };
         let by_round: Vec<_> =
             cell.runs.iter().filter_map(|run| Some((run.round, time(&run.figures)?))).collect();
-        let time = typical(by_round.iter().map(|&(_, time)| time))?;
+        let time = time(&cell.figures).filter(|_| !by_round.is_empty())?;
         Some(Self {
             index,
             cell,
@@ -110,7 +110,8 @@ impl Curve {
         let log = estimate(
             &paired(&growth(other)?, &growth(self)?, |there, here| here / there),
             f64::ln,
-        )?;
+        )?
+        .sequential(record.rounds_auto_ns.is_some());
         Some(log.verdict(self.steps.len(), LEAST_STEP / 2.0))
     }
 
@@ -186,7 +187,8 @@ fn step(record: &Record, points: &[Point], above: usize) -> Option<Step> {
     let log = estimate(
         &paired(&low.by_round, &high.by_round, |low, high| high / low / expected),
         f64::ln,
-    )?;
+    )?
+    .sequential(record.rounds_auto_ns.is_some());
     let is_real = match log.verdict(points.len() - 1, 0.0) {
         Verdict::Higher => true,
         Verdict::Lower => high.time < low.time,

@@ -1,5 +1,7 @@
 //! Two records as one, with verdicts between their matching cells.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -85,29 +87,8 @@ impl Record {
                     .filter_map(failure)
                     .map(|message| Warning::new("failed", message)),
             );
-            // A figure from an emulator or a model must stay labelled.
-            let labels = [
-                "emulated",
-                "software-device",
-                "shared-memory",
-                "verifying",
-                "from-perftest",
-                "from-qperf",
-                "from-netperf",
-                "two-sides",
-                "one-process",
-                "size-unknown",
-                "unfinished",
-                "left-out",
-            ];
-            warnings.extend(
-                record
-                    .warnings
-                    .iter()
-                    .filter(|warning| labels.contains(&warning.code.as_str()))
-                    .cloned(),
-            );
         }
+        warnings.extend(carried_over(before, after));
         for warning in warnings {
             if !both.warnings.contains(&warning) {
                 both.warnings.push(warning);
@@ -115,6 +96,24 @@ impl Record {
         }
         Ok(both)
     }
+}
+
+/// The warnings of both records, each labelled with the side that it is about.
+fn carried_over(before: &Record, after: &Record) -> Vec<Warning> {
+    let label = |side: &str, warning: &Warning| {
+        Warning::new(&warning.code, format!("{side}: {}", warning.message))
+    };
+    let [in_before, in_after] = [before, after].map(|record| {
+        HashSet::<_>::from_iter(record.warnings.iter().map(|warning| &warning.message))
+    });
+    let of_before = before.warnings.iter().map(|warning| {
+        label(
+            if in_after.contains(&warning.message) { "Before and after" } else { "Before" },
+            warning,
+        )
+    });
+    let only_after = after.warnings.iter().filter(|warning| !in_before.contains(&warning.message));
+    of_before.chain(only_after.map(|warning| label("After", warning))).collect()
 }
 
 /// Cells match if they agree in every setting that either record varies.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::stats::typical;
-use crate::{Histogram, Latency, Placement, Run};
+use crate::{Distribution, Histogram, Latency, Placement, Run};
 
 /// /proc/stat moves in steps of 10 ms, so less than this says nothing.
 const SHORTEST_HOST_WINDOW_NS: u64 = 100_000_000;
@@ -159,14 +159,12 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// A cell's figures. Rates, CPU and the median are typical of its runs; counts add up; the rest
-    /// of the latency comes from all the samples together.
+    /// A cell's figures. Rates and CPU are typical of its runs, counts add up, and the latency is
+    /// that of their [`Distribution`].
     pub fn over(runs: &[Run]) -> Self {
         let all: Vec<&Self> = runs.iter().map(|run| &run.figures).collect();
         let latency = |of: fn(&Run) -> &Option<Histogram>| {
-            let histograms = || runs.iter().filter_map(|run| of(run).as_ref());
-            let p50 = typical(histograms().filter_map(|histogram| histogram.latency()?.p50));
-            Histogram::merged(histograms()).latency().map(|latency| Latency { p50, ..latency })
+            Distribution::of(runs.iter().filter_map(|run| of(run).as_ref())).latency()
         };
         let operations = sum_of(&all, |run| run.operations);
         let cpu = each_end(&all, |run| &run.cpu, Cpu::over).map(|cpu| {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A tail percentile is given only with this many samples beyond it.
-const SAMPLES_BEYOND: u64 = 10;
+pub(crate) const SAMPLES_BEYOND: u64 = 10;
 
 /// Every sample of a run, in the buckets of an HDR histogram with three significant digits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -94,6 +94,9 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The most rounds that an experiment may have.
+    pub const MOST_ROUNDS: u32 = 1_000_000;
+
     /// Multiplies the lists into cells, and fills in the defaults.
     pub fn new(test: Test, lists: &Lists, verify: bool, seed: u64) -> Result<Self, PlanError> {
         let grid = Grid::new(test, lists.clone(), verify)?;

@@ -31,8 +31,10 @@ pub struct Record {
     pub command: Vec<String>,
     /// The seed of the order of runs.
     pub seed: Option<u64>,
-    /// How many rounds were planned.
+    /// How many rounds were planned, or with `--rounds auto` how many were begun.
     pub rounds: Option<u32>,
+    /// With `--rounds auto`, the time that was allowed. The intervals are then sequential ones.
+    pub rounds_auto_ns: Option<u64>,
     /// The length of each run, and of its warm-up.
     pub schedule: Option<Schedule>,
     /// A change within this is called the same.
@@ -118,6 +120,7 @@ impl Default for Record {
             command: Vec::new(),
             seed: None,
             rounds: None,
+            rounds_auto_ns: None,
             schedule: None,
             margin_pct: None,
             hosts: BTreeMap::new(),
@@ -161,6 +164,8 @@ impl FromStr for Record {
             )),
             Ok(Heading { mesh, .. }) => mesh
                 .map_or_else(|| serde_json::from_str(text), |mesh| mesh::read(text, mesh))
+                .map_err(|cause| cause.to_string())
+                .and_then(|record| crate::damage::check(&record).map(|()| record))
                 .map_err(|cause| format!("it is damaged ({cause})")),
         }
     }
@@ -214,14 +219,19 @@ impl Record {
         for cell in &mut self.cells {
             cell.figures = Figures::over(&cell.runs);
         }
-        self.comparisons = Comparison::all(&self.cells, &plan.pairs, plan.margin);
+        let is_sequential = self.rounds_auto_ns.is_some();
+        self.comparisons = Comparison::judged(&self.cells, &plan.pairs, plan.margin, is_sequential);
         if self.comparisons.extract_if(.., |comparison| comparison.ci.is_none()).count() > 0 {
+            let remedy = match is_sequential {
+                true => " Give --rounds auto more time, or shorten --time.",
+                false => "",
+            };
             let message = format!(
-                "A verdict needs {FEWEST_ROUNDS} rounds, so a difference here may be noise."
+                "A verdict needs {FEWEST_ROUNDS} rounds, so a difference here may be noise.{remedy}"
             );
             self.warnings.push(Warning::new("too-few-rounds", message));
         }
-        self.wake_ups = WakeUp::all(&self.cells);
+        self.wake_ups = WakeUp::beside(&self.cells, &self.comparisons, is_sequential);
         self.curves = plan.sweeps.iter().filter_map(|cells| Curve::through(self, cells)).collect();
         let found = crate::warnings::find(self);
         self.warnings.extend(found);

@@ -1,6 +1,8 @@
 //! Whether a difference is real: a trimmed t, with the run as the unit of evidence.
 //!
 //! The method is Yuen's (Biometrika 61, 1974), which for one sample is Tukey and McLaughlin's.
+//! Where the number of rounds depends on what they show, the same statistic is held to a stricter
+//! bound: that of a confidence sequence, which holds after all rounds at once.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,18 @@ pub enum Verdict {
     Inconclusive,
 }
 
+impl Verdict {
+    /// For the interval of a ratio, with the margin as a share such as 0.05.
+    pub(crate) fn of(interval: [f64; 2], margin: f64) -> Self {
+        match interval {
+            [low, high] if low >= 1.0 - margin && high <= 1.0 + margin => Self::Same,
+            [low, _] if low > 1.0 => Self::Higher,
+            [_, high] if high < 1.0 => Self::Lower,
+            _ => Self::Inconclusive,
+        }
+    }
+}
+
 /// A trimmed mean, and how well it is known.
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
@@ -36,15 +50,26 @@ pub struct Estimate {
     error: f64,
     freedom: f64,
     runs: f64,
+    is_sequential: bool,
 }
 
 fn t(probability: f64, freedom: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(probability))
 }
 
-/// Bonferroni's correction: each of `family` intervals gets an equal share of the false alarms.
-fn critical(freedom: f64, family: usize) -> f64 {
-    t(1.0 - FALSE_ALARMS / 2.0 / family.max(1) as f64, freedom)
+/// The t at which the evidence against a mean is 1 / `false_alarms`.
+///
+/// The evidence is the Bayes factor of a t test with a normal prior on the effect in standard
+/// deviations. At the true mean of normal values it is a martingale, so by Ville's inequality the
+/// chance that it ever gets that high is at most `false_alarms`.
+fn sequential_t(false_alarms: f64, freedom: f64) -> f64 {
+    // Any prior that is fixed beforehand is valid. This one is wide enough for the bound to be
+    // finite after five rounds, and is close to the tightest for ten to thirty.
+    let prior_variance = 0.5 / false_alarms.sqrt();
+    let count = freedom + 1.0;
+    let widening = 1.0 + count * prior_variance;
+    let root = (widening / false_alarms.powi(2)).powf(1.0 / count);
+    (freedom * (root - 1.0) / (1.0 - root / widening)).sqrt()
 }
 
 impl Estimate {
@@ -61,7 +86,23 @@ impl Estimate {
         let middle = mean(&pulled_in)?;
         let squares: f64 = pulled_in.iter().map(|value| (value - middle).powi(2)).sum();
         let error = (squares / (count * (count - 1.0))).sqrt();
-        Some(Self { value: mean(&kept)?, error, freedom: count - 1.0, runs: values.len() as f64 })
+        let (freedom, runs) = (count - 1.0, values.len() as f64);
+        Some(Self { value: mean(&kept)?, error, freedom, runs, is_sequential: false })
+    }
+
+    /// If `is_sequential`, its intervals are wider, so that they hold although they were looked at
+    /// after each round to decide whether to go on.
+    pub fn sequential(self, is_sequential: bool) -> Self {
+        Self { is_sequential, ..self }
+    }
+
+    /// Bonferroni's correction: each of `family` intervals gets an equal share of the false alarms.
+    fn critical(self, freedom: f64, family: usize) -> f64 {
+        let false_alarms = FALSE_ALARMS / family.max(1) as f64;
+        match self.is_sequential {
+            true => sequential_t(false_alarms, freedom),
+            false => t(1.0 - false_alarms / 2.0, freedom),
+        }
     }
 
     /// This less an independent estimate, with Welch's degrees of freedom.
@@ -74,12 +115,13 @@ impl Estimate {
             error: (own + theirs).sqrt(),
             freedom: welch.max(self.freedom.min(other.freedom)),
             runs: self.runs.min(other.runs),
+            is_sequential: self.is_sequential || other.is_sequential,
         }
     }
 
     /// An interval such that all of `family` hold together 95 times in 100.
     pub fn interval(self, family: usize) -> [f64; 2] {
-        let half = critical(self.freedom, family) * self.error;
+        let half = self.critical(self.freedom, family) * self.error;
         [self.value - half, self.value + half]
     }
 
@@ -98,22 +140,19 @@ impl Estimate {
         let freedom = (self.freedom * runs / self.runs).min(1000.0);
         // A spread that few runs show is more often too small than too large.
         let spread = self.spread() * (1.0 + 1.0 / self.freedom);
-        (critical(freedom, family) + t(POWER, freedom)) * spread / runs.sqrt()
+        (self.critical(freedom, family) + t(POWER, freedom)) * spread / runs.sqrt()
     }
 
     /// For the log of a ratio, with the margin as a share such as 0.05.
     pub fn verdict(self, family: usize, margin: f64) -> Verdict {
-        match self.interval(family).map(f64::exp) {
-            [low, high] if low >= 1.0 - margin && high <= 1.0 + margin => Verdict::Same,
-            [low, _] if low > 1.0 => Verdict::Higher,
-            [_, high] if high < 1.0 => Verdict::Lower,
-            _ => Verdict::Inconclusive,
-        }
+        Verdict::of(self.interval(family).map(f64::exp), margin)
     }
 
-    /// For the log of a ratio: about how many rounds would give a verdict, if it is as it seems.
+    /// For the log of a ratio: about how many rounds would give a verdict four times in five,
+    /// whatever the true ratio is.
     pub fn rounds_to_settle(self, family: usize, margin: f64) -> Option<u32> {
-        let room = self.value.abs().max(margin.ln_1p() - self.value.abs());
+        // An inconclusive estimate says little of the ratio, and the hardest lies halfway to the margin.
+        let room = margin.ln_1p() / 2.0;
         let counts = std::iter::successors(Some(self.runs), |runs| Some((runs * 1.1).ceil()));
         let enough = counts
             .skip(1)

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::compare::{METRICS, estimate, paired};
-use crate::{Cell, Settings, Wait};
+use crate::{Cell, Comparison, Settings, Wait};
+
+const MEDIAN: &str = "latency_ns.p50";
 
 /// One part of the gap between the medians of `event` and `poll`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,9 +18,9 @@ pub struct WakeUp {
     /// With none, this is the first placement and `ns` its gap. Otherwise it is the index of the
     /// cell that sleeps there, and `ns` is how much wider the gap is here.
     pub first: Option<usize>,
-    /// The trimmed mean over the rounds.
+    /// As the cells' medians give it.
     pub ns: f64,
-    /// Its interval. All of a record's hold together 95 times in 100.
+    /// Its 95% interval. At the first placement, that of the two cells' verdict as a time.
     pub ci: [f64; 2],
 }
 
@@ -32,51 +34,103 @@ fn unplaced(cell: &Cell) -> Settings {
     Settings { cpu: None, peer_cpu: None, irq: None, peer_irq: None, ..cell.settings.clone() }
 }
 
+/// The gap between the medians of two cells that differ only in how they wait.
+struct Gap {
+    poll: usize,
+    event: usize,
+    /// The two cells' medians.
+    medians: [f64; 2],
+    /// Event's median less poll's, and divided by it, in each round.
+    differences: Vec<(u32, f64)>,
+    ratios: Vec<(u32, f64)>,
+}
+
+impl Gap {
+    fn of(cells: &[Cell], event: usize) -> Option<Self> {
+        let median = METRICS.iter().find(|metric| metric.key == MEDIAN)?;
+        let sleeper = &cells[event].settings;
+        let wanted = (sleeper.wait == Some(Wait::Event)).then(|| polled(sleeper))?;
+        let poll = cells.iter().position(|cell| cell.settings == wanted)?;
+        let (polls, events) = (median.by_round(&cells[poll])?, median.by_round(&cells[event])?);
+        Some(Self {
+            poll,
+            event,
+            medians: [(median.of)(&cells[poll].figures)?, (median.of)(&cells[event].figures)?],
+            differences: paired(&polls, &events, |poll, event| event - poll),
+            ratios: paired(&polls, &events, |poll, event| event / poll),
+        })
+    }
+
+    fn nanos(&self) -> f64 {
+        self.medians[1] - self.medians[0]
+    }
+
+    /// The interval of its ratio, if the two cells have a verdict already.
+    fn as_judged(&self, comparison: &Comparison) -> Option<[f64; 2]> {
+        let [low, high] = comparison.ci.filter(|_| comparison.metric == MEDIAN)?;
+        match (comparison.baseline, comparison.candidate) {
+            cells if cells == (self.poll, self.event) => Some([low, high]),
+            cells if cells == (self.event, self.poll) => Some([1.0 / high, 1.0 / low]),
+            _ => None,
+        }
+    }
+}
+
+/// An interval comes from the rounds and a figure from the cells, so with wild runs it can lie
+/// outside. The interval is then stretched to it, unless that would change what it says of zero.
+fn holding(nanos: f64, [low, high]: [f64; 2]) -> [f64; 2] {
+    let is_opposite = low > 0.0 && nanos <= 0.0 || high < 0.0 && nanos >= 0.0;
+    let ends = if is_opposite { [low, high] } else { [low.min(nanos), high.max(nanos)] };
+    ends.map(|end| end.min(f64::MAX))
+}
+
 impl WakeUp {
     /// For every set of cells that has both policies at several placements.
     pub fn all(cells: &[Cell]) -> Vec<Self> {
-        let median = METRICS.iter().find(|metric| metric.key == "latency_ns.p50");
-        let gap = |(event, cell): (usize, &Cell)| {
-            let wanted =
-                Some(&cell.settings).filter(|cell| cell.wait == Some(Wait::Event)).map(polled)?;
-            let poll = cells.iter().position(|cell| cell.settings == wanted)?;
-            let by_round = paired(
-                &median?.by_round(&cells[poll])?,
-                &median?.by_round(cell)?,
-                |poll, event| event - poll,
-            );
-            Some((poll, event, by_round))
-        };
-        let gaps: Vec<_> = cells.iter().enumerate().filter_map(gap).collect();
+        Self::beside(cells, &[], false)
+    }
+
+    /// A gap that one of `comparisons` has judged gets that same interval, as a time.
+    pub(crate) fn beside(
+        cells: &[Cell],
+        comparisons: &[Comparison],
+        is_sequential: bool,
+    ) -> Vec<Self> {
+        let gaps: Vec<Gap> = (0..cells.len()).filter_map(|event| Gap::of(cells, event)).collect();
         let mut parts = Vec::new();
-        for (poll, event, by_round) in &gaps {
-            let own = unplaced(&cells[*event]);
-            let alike: Vec<_> =
-                gaps.iter().filter(|(_, other, _)| unplaced(&cells[*other]) == own).collect();
-            let (_, first, first_by_round) = alike[0];
-            if alike.iter().all(|(_, other, _)| cells[*other].settings == cells[*first].settings) {
-                continue;
+        for gap in &gaps {
+            let own = unplaced(&cells[gap.event]);
+            let alike: Vec<&Gap> =
+                gaps.iter().filter(|other| unplaced(&cells[other.event]) == own).collect();
+            let first = alike[0];
+            if alike.iter().any(|other| cells[other.event].settings != cells[first.event].settings)
+            {
+                parts.push((gap, Some(first).filter(|first| first.event != gap.event)));
             }
-            let first = (first != event).then_some(*first);
-            let part = if first.is_some() {
-                &paired(first_by_round, by_round, |there, here| here - there)
-            } else {
-                by_round
-            };
-            parts.extend(
-                estimate(part, |nanos| nanos).map(|estimate| (*poll, *event, first, estimate)),
-            );
         }
-        let family = parts.len();
-        parts
-            .into_iter()
-            .map(|(poll, event, first, part)| Self {
-                poll,
-                event,
-                first,
-                ns: part.value,
-                ci: part.interval(family),
-            })
-            .collect()
+        // No part is to be surer than the verdicts that are printed beside it.
+        let family = comparisons.iter().filter(|found| found.metric == MEDIAN).count();
+        let family = family.max(parts.len());
+        let interval = |by_round: &[(u32, f64)], of: fn(f64) -> f64| {
+            Some(estimate(by_round, of)?.sequential(is_sequential).interval(family))
+        };
+        let part = |(gap, first): (&Gap, Option<&Gap>)| {
+            let (ns, ci) = match first {
+                None => {
+                    let judged = comparisons.iter().find_map(|found| gap.as_judged(found));
+                    let ratios =
+                        judged.or_else(|| Some(interval(&gap.ratios, f64::ln)?.map(f64::exp)))?;
+                    (gap.nanos(), ratios.map(|ratio| gap.medians[0] * (ratio - 1.0)))
+                }
+                Some(first) => {
+                    let wider =
+                        paired(&first.differences, &gap.differences, |there, here| here - there);
+                    (gap.nanos() - first.nanos(), interval(&wider, |nanos| nanos)?)
+                }
+            };
+            let first = first.map(|first| first.event);
+            Some(Self { poll: gap.poll, event: gap.event, first, ns, ci: holding(ns, ci) })
+        };
+        parts.into_iter().filter_map(part).collect()
     }
 }

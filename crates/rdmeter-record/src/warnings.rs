@@ -225,6 +225,7 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
             found.push(Warning::new("stall", message));
         }
     }
+    found.extend(crate::groups::warning(cell));
     found.extend(crate::placement::warnings(cell));
     found.extend(behind(cell).map(|message| Warning::new("generator-behind", message)));
     found

@@ -2,7 +2,7 @@
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rdmeter_record::{Estimate, Verdict};
+use rdmeter_record::{Estimate, FEWEST_ROUNDS, Verdict};
 
 const EXPERIMENTS: usize = 2000;
 
@@ -43,9 +43,13 @@ fn paired(before: &[f64], after: &[f64], effect: f64) -> Estimate {
     .unwrap()
 }
 
-fn share(mut holds: impl FnMut(&mut ChaCha8Rng) -> bool) -> f64 {
+fn share(holds: impl FnMut(&mut ChaCha8Rng) -> bool) -> f64 {
+    share_of(EXPERIMENTS, holds)
+}
+
+fn share_of(experiments: usize, mut holds: impl FnMut(&mut ChaCha8Rng) -> bool) -> f64 {
     let mut random = ChaCha8Rng::seed_from_u64(1);
-    (0..EXPERIMENTS).filter(|_| holds(&mut random)).count() as f64 / EXPERIMENTS as f64
+    (0..experiments).filter(|_| holds(&mut random)).count() as f64 / experiments as f64
 }
 
 #[test]
@@ -111,18 +115,102 @@ fn what_is_called_detectable_is_seen_about_four_times_in_five() {
 }
 
 #[test]
-fn the_rounds_that_are_asked_for_mostly_settle_it() {
-    let settled = share(|random| {
+fn the_rounds_that_are_asked_for_settle_it_whatever_the_true_difference() {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    // Halfway to the margin is the hardest, being as far from no change as from the margin.
+    for effect in [0.0, 0.025, -0.025, 0.05] {
         let mut run = |rounds| {
-            let cells = experiment(random, NOISES[0].1, 2, rounds);
-            paired(&cells[0], &cells[1], 0.0)
+            let cells = experiment(&mut random, NOISES[0].1, 2, rounds);
+            paired(&cells[0], &cells[1], effect)
         };
-        let first = run(10);
-        // It holds if the difference is as it seemed, which here it is only when it seemed small.
-        let needed = first.rounds_to_settle(1, 0.05).unwrap() as usize;
-        first.value.abs() > 0.02 || run(needed).verdict(1, 0.05) != Verdict::Inconclusive
-    });
-    assert!(settled > 0.85, "{settled}");
+        let (mut asked, mut settled) = (0, 0);
+        while asked < 200 {
+            let first = run(10);
+            if first.verdict(1, 0.05) == Verdict::Inconclusive {
+                let needed = first.rounds_to_settle(1, 0.05).unwrap() as usize;
+                // A spread of 0.14 and half a margin of 0.024 call for about 270.
+                assert!(needed < 2500, "{needed}");
+                asked += 1;
+                settled += usize::from(run(needed).verdict(1, 0.05) != Verdict::Inconclusive);
+            }
+        }
+        assert!(settled >= 160, "{effect}: {settled} of 200");
+    }
+}
+
+/// Noise with no variance at all, and a machine whose load comes and goes while it drifts.
+const WILD_NOISES: [(&str, Noise); 2] = [
+    ("Cauchy", |random, _| 0.05 * normal(random) / normal(random)),
+    ("heavy and drifting", |random, place| {
+        let load = if (place * 7.0).fract() < 0.3 { 1.0 } else { 0.0 };
+        place + load + 0.05 * (1.5 * normal(random)).exp()
+    }),
+];
+
+/// Looks after every round, up to `most`, and stops at the first verdict.
+fn settle(
+    random: &mut ChaCha8Rng,
+    noise: Noise,
+    effect: f64,
+    (most, is_sequential): (usize, bool),
+) -> Estimate {
+    let cells = experiment(random, noise, 2, most);
+    let after = |rounds: usize| {
+        paired(&cells[0][..rounds], &cells[1][..rounds], effect).sequential(is_sequential)
+    };
+    let has_verdict = |found: &Estimate| found.verdict(1, 0.05) != Verdict::Inconclusive;
+    (FEWEST_ROUNDS..most).map(after).find(has_verdict).unwrap_or_else(|| after(most))
+}
+
+fn is_different(found: Estimate) -> bool {
+    matches!(found.verdict(1, 0.05), Verdict::Higher | Verdict::Lower)
+}
+
+#[test]
+fn looking_after_every_round_calls_at_most_one_control_in_twenty_different() {
+    for (name, noise) in NOISES.into_iter().chain(WILD_NOISES) {
+        let different =
+            share_of(600, |random| is_different(settle(random, noise, 0.0, (100, true))));
+        println!("{name}: {different}");
+        assert!(different <= 0.05, "{name}: {different}");
+    }
+    // The intervals for a fixed number of rounds fail the same test.
+    let fixed = share_of(100, |random| is_different(settle(random, NOISES[0].1, 0.0, (60, false))));
+    assert!(fixed > 0.12, "{fixed}");
+}
+
+#[test]
+fn the_interval_at_which_it_stops_holds_the_truth_and_a_large_change_is_soon_seen() {
+    for (name, noise) in NOISES {
+        let coverage = share_of(400, |random| {
+            let [low, high] = settle(random, noise, 0.15, (60, true)).interval(1);
+            (low..=high).contains(&0.15)
+        });
+        let soon = share_of(400, |random| {
+            settle(random, noise, 1.0, (12, true)).verdict(1, 0.05) == Verdict::Higher
+        });
+        println!("{name}: coverage {coverage}, seen within 12 rounds {soon}");
+        assert!(coverage >= 0.95 && soon >= 0.9, "{name}: {coverage}, {soon}");
+    }
+}
+
+#[test]
+fn a_sequential_interval_ends_where_the_evidence_against_a_mean_is_twenty_to_one() {
+    let values = [3.1, 2.4, 9.7, 2.9, 3.3, 2.2, 2.8];
+    let found = Estimate::of(&values).unwrap().sequential(true);
+    // The Bayes factor from the raw sums, where the product inverts a formula in t.
+    let evidence = |mean: f64| {
+        let (count, precision) = (values.len() as f64, 2.0 * 0.05f64.sqrt());
+        let sum: f64 = values.iter().map(|value| value - mean).sum();
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        let all = (count + precision) * squares;
+        (precision / (count + precision)).sqrt() * (all / (all - sum * sum)).powf(count / 2.0)
+    };
+    for end in found.interval(1) {
+        assert!((evidence(end) - 20.0).abs() < 1e-9, "{}", evidence(end));
+    }
+    let fewest = Estimate::of(&values[..FEWEST_ROUNDS]).unwrap().sequential(true);
+    assert!(fewest.interval(10_000).iter().all(|end| end.is_finite()));
 }
 
 #[test]

@@ -24,13 +24,13 @@ macro_rules! columns {
 pub fn results(test: Test) -> &'static [Column] {
     match test {
         Test::Lat => columns! {
-            "\np50", "the median time, typical of the runs" => |cell| latency(cell, |latency| latency.p50),
+            "\np50", "the median time. In every percentile, each run weighs the same" => |cell| latency(cell, |latency| latency.p50),
             "\nmean", "shown for a tool that gives no median" => mean,
             "half, as\nperftest", "half of a ping-pong's median, which is what perftest prints" => |cell| {
                 let is_ping_pong = cell.settings.measure == Some(Measure::PingPong);
                 latency(cell, |latency| Some(latency.p50? / 2.0)).filter(|_| is_ping_pong)
             },
-            "\np99", "1 sample in 100 took longer; a dash if fewer than ten did" => |cell| latency(cell, |latency| latency.p99),
+            "\np99", "1 operation in 100 took longer; a dash below 1,000 samples" => |cell| latency(cell, |latency| latency.p99),
             "\np99.9", "the same for 1 in 1,000" => |cell| latency(cell, |latency| latency.p999),
             "\nmax", "the slowest sample" => |cell| latency(cell, |latency| latency.max),
             "local\nCPU", "the CPU time of this end's worker, in percent of one core" => |cell| cell.figures.cpu.local.process_pct.map(percent),
@@ -43,7 +43,7 @@ pub fn results(test: Test) -> &'static [Column] {
             "\nreq/s", "requests answered" => |cell| cell.figures.ops_per_s.map(units::quantity),
             "\np50", "the median time to a response: from the post, or with --rate from when it was due" => |cell| latency(cell, |latency| latency.p50),
             "\nmean", "shown for a tool that gives no median" => mean,
-            "\np99", "1 request in 100 took longer; a dash if fewer than ten did" => |cell| latency(cell, |latency| latency.p99),
+            "\np99", "1 request in 100 took longer; a dash below 1,000 samples" => |cell| latency(cell, |latency| latency.p99),
             "\np99.9", "the same for 1 in 1,000" => |cell| latency(cell, |latency| latency.p999),
             "first of\nburst", "the median for each burst's first request" => |cell| marked(cell).filter(|_| cell.settings.arrivals != Some(Arrivals::Step)),
             "after\nstep", "the median for the 101st to the 200th request after the rate doubled" => |cell| marked(cell).filter(|_| cell.settings.arrivals == Some(Arrivals::Step)),

@@ -1,11 +1,16 @@
 //! Verdicts, as sentences or as the rows of a table.
 
+use std::time::Duration;
+
 use rdmeter_record::{Comparison, Record, SETTINGS, Setting, Verdict, units};
 
 const PLACEMENT: [&str; 4] = ["cpu", "peer_cpu", "irq", "peer_irq"];
 
 /// Ratios that read better as a change in percent than as a factor.
 const IN_PERCENT: std::ops::Range<f64> = 0.1..3.0;
+
+/// With runs that vary by more than this percentage, a verdict takes hundreds of rounds.
+const NOISY_PCT: f64 = 25.0;
 
 /// The comparisons of each pair of cells. The first is of its main figure.
 pub fn by_pair(record: &Record) -> Vec<&[Comparison]> {
@@ -70,8 +75,27 @@ fn signed(value: f64, show: impl Fn(f64) -> String) -> String {
     format!("{}{}", if value < 0.0 { '-' } else { '+' }, show(value.abs()))
 }
 
-pub fn absolute(comparison: &Comparison) -> String {
-    signed(comparison.after - comparison.before, |value| amount(comparison, value))
+/// The two cells' own figures, as their table has them. Beside a verdict on p99, the first release
+/// stored other ones.
+pub fn figures(record: &Record, found: &Comparison) -> [f64; 2] {
+    [(found.baseline, found.before), (found.candidate, found.after)].map(|(index, stored)| {
+        found
+            .metric()
+            .and_then(|metric| (metric.of)(&record.cells.get(index)?.figures))
+            .unwrap_or(stored)
+    })
+}
+
+pub fn absolute(record: &Record, found: &Comparison) -> String {
+    let [before, after] = figures(record, found);
+    signed(after - before, |value| amount(found, value))
+}
+
+/// The relative change, marked if its interval does not hold that of the two figures beside it.
+pub fn change(record: &Record, found: &Comparison) -> String {
+    let [before, after] = figures(record, found);
+    let holds = |[low, high]: [f64; 2]| (low * 0.98..=high * 1.02).contains(&(after / before));
+    relative(found.ratio) + if found.ci.is_none_or(holds) { "" } else { " in a typical run" }
 }
 
 fn percent(percent: f64) -> String {
@@ -83,7 +107,11 @@ pub fn relative(ratio: f64) -> String {
 }
 
 fn times(ratio: f64) -> String {
-    format!("{}×", units::significant(ratio))
+    match ratio {
+        ..1e-6 => "0×".into(),
+        1e6.. => "over a million times".into(),
+        _ => format!("{}×", units::significant(ratio)),
+    }
 }
 
 pub fn interval(comparison: &Comparison) -> Option<String> {
@@ -107,19 +135,32 @@ pub fn name(comparison: &Comparison) -> &str {
     comparison.metric().map_or(&comparison.metric, |metric| metric.name)
 }
 
-/// What it would take to settle an inconclusive comparison.
-pub fn doubt(comparison: &Comparison) -> Option<String> {
+/// Why a comparison is inconclusive, and what to do about it.
+pub fn doubt(record: &Record, comparison: &Comparison) -> Option<String> {
     let (spread, detectable) = comparison
         .spread_pct
         .zip(comparison.detectable_pct)
         .filter(|_| comparison.verdict == Verdict::Inconclusive)?;
-    let remedy = comparison
-        .rounds_needed
-        .map_or("no number of rounds is likely to settle it".into(), |rounds| {
-            format!("about {rounds} rounds would settle it")
-        });
+    if spread > NOISY_PCT {
+        let by = match 1.0 + spread / 100.0 {
+            factor if IN_PERCENT.contains(&factor) => percent(spread),
+            factor => format!("a factor of {}", units::significant(factor)),
+        };
+        return Some(format!(
+            "Runs vary by {by}, which hides all but a large change. To steady them, stop other \
+             programs, pin both ends to idle CPUs with --cpu and --peer-cpu, or raise --time."
+        ));
+    }
+    let remedy = match record.rounds_auto_ns.map(Duration::from_nanos) {
+        _ if record.is_diff() => "Record both again with more --rounds, or raise --margin.".into(),
+        None => "Use --rounds auto, which goes on until there is a verdict.".into(),
+        Some(time) => format!(
+            "Allow more time, as with --rounds auto:{}, or raise --margin.",
+            units::typed_time(time.saturating_mul(5))
+        ),
+    };
     Some(format!(
-        "Runs vary by {}, so a change of {} could have been seen; {remedy}.",
+        "Runs vary by {}, so a change of {} could have been seen. {remedy}",
         percent(spread),
         percent(detectable)
     ))
@@ -128,21 +169,24 @@ pub fn doubt(comparison: &Comparison) -> Option<String> {
 /// Why a change is not that of the two figures beside it, if that is plain to see of any.
 pub fn pairing(record: &Record) -> Option<String> {
     let stands_apart = |found: &Comparison| {
-        let (paired, plain) = (found.ratio.ln(), (found.after / found.before).ln());
+        let [before, after] = figures(record, found);
+        let (paired, plain) = (found.ratio.ln(), (after / before).ln());
         (paired - plain).abs() > if paired * plain < 0.0 { 0.001 } else { 0.02 }
     };
+    let how = if record.is_diff() { "typical runs" } else { "the runs round by round" };
     record.comparisons.iter().any(stands_apart).then(|| {
-        "A relative change compares the runs round by round, so noise can set it apart from the two \
-         figures beside it. The verdict follows the relative change."
-            .into()
+        format!(
+            "A relative change compares {how}, so a few unusual runs can set it apart from the two \
+             figures beside it. The verdict follows the relative change."
+        )
     })
 }
 
 /// One pair's verdicts.
 pub fn paragraph(record: &Record, varying: &[&Setting], pair: &[Comparison]) -> String {
-    let (main, (change, shared)) = (&pair[0], subject(record, varying, &pair[0]));
+    let (main, (changed, shared)) = (&pair[0], subject(record, varying, &pair[0]));
     let from_to = |found: &Comparison| {
-        format!("{} to {}", amount(found, found.before), amount(found, found.after))
+        figures(record, found).map(|figure| amount(found, figure)).join(" to ")
     };
     let finding = match verdict(main) {
         "same" => format!("is the same, within {}%", record.margin_pct.unwrap_or_default()),
@@ -153,20 +197,20 @@ pub fn paragraph(record: &Record, varying: &[&Setting], pair: &[Comparison]) -> 
     let interval =
         interval(main).map(|interval| format!("; 95% interval {interval}")).unwrap_or_default();
     let mut sentences = vec![format!(
-        "{}From {change}, {} {finding}: {} ({}, {}{interval}).",
+        "{}From {changed}, {} {finding}: {} ({}, {}{interval}).",
         bracketed(&shared),
         name(main),
         from_to(main),
-        absolute(main),
-        relative(main.ratio),
+        absolute(record, main),
+        change(record, main),
     )];
-    sentences.extend(doubt(main));
+    sentences.extend(doubt(record, main));
     let others = pair[1..].iter().map(|other| {
         format!(
             "{} {} ({}, {})",
             name(other),
             from_to(other),
-            relative(other.ratio),
+            change(record, other),
             verdict(other)
         )
     });

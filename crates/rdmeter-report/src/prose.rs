@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use rdmeter_record::{
-    Cell, Counters, Host, Limit, Measure, Port, Record, Setting, Test, Transport, units,
+    Cell, Comparison, Counters, Host, Limit, Measure, Port, Record, Setting, Test, Transport,
+    Verdict, units,
 };
 
 use crate::columns::coarse_percent;
+use crate::findings::by_pair;
 
 /// Settings that the title or the lines about ports already give.
 const TOLD_ELSEWHERE: [&str; 10] = [
@@ -109,6 +111,19 @@ pub fn schedule(record: &Record) -> Option<String> {
     };
     let (rounds, schedule) = (record.rounds?, record.schedule?);
     let rounds = if rounds == 1 { "1 round".into() } else { format!("{rounds} shuffled rounds") };
+    let is_settled = |pair: &&[Comparison]| pair[0].verdict != Verdict::Inconclusive;
+    let rounds = match (record.rounds_auto_ns.map(Limit::Time), by_pair(record)) {
+        (None, _) => rounds,
+        (Some(time), _) if !record.has_figures() => {
+            format!("Shuffled rounds until the verdicts settle, for up to {}", limit(time))
+        }
+        (Some(_), pairs) if !pairs.is_empty() && pairs.iter().all(is_settled) => {
+            format!("{rounds}, after which the main verdicts were settled")
+        }
+        (Some(time), _) => {
+            format!("{rounds}, with {} allowed for the verdicts to settle", limit(time))
+        }
+    };
     let warmup = match schedule.warmup {
         Limit::Count(0) => "with no warm-up".into(),
         warmup => format!("after a warm-up of {} that is left out", limit(warmup)),

@@ -87,7 +87,11 @@ pub fn dry_run(record: &Record, duration: Option<std::time::Duration>) -> String
         });
     let plural =
         |count: u64, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
-    let sum = format!("{} in {}. {time}", plural(cells.len() as u64, "cell"), plural(runs, "run"));
+    let count = plural(cells.len() as u64, "cell");
+    let sum = match record.rounds_auto_ns {
+        Some(_) => format!("{count}, in as many runs as their verdicts need."),
+        None => format!("{count} in {}. {time}", plural(runs, "run")),
+    };
     let heading = [prose::title(record, &cells), prose::schedule(record)].into_iter().flatten();
     let listed = if cells.len() > 1 {
         table(&Sheet::of(record, &cells, &record.varying(), &[]))

@@ -15,19 +15,20 @@ pub fn sheet(
 ) -> Sheet {
     let mut rows = Vec::new();
     for pair in by_pair(record) {
-        let (change, shared) = subject(record, varying, &pair[0]);
+        let (changed, shared) = subject(record, varying, &pair[0]);
         let parts = [
-            pair[0].setting.as_ref().map(|_| change),
+            pair[0].setting.as_ref().map(|_| changed),
             Some(shared).filter(|shared| !shared.is_empty()),
         ];
         let mut subject = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
         for found in pair.iter().filter(|found| wanted(pair, found)) {
+            let [before, after] = figures(record, found).map(|figure| amount(found, figure));
             rows.push([
                 std::mem::take(&mut subject),
                 name(found).trim_start_matches("the ").replace(" per op", "/op"),
-                amount(found, found.before),
-                amount(found, found.after),
-                format!("{}, {}", absolute(found), relative(found.ratio)),
+                before,
+                after,
+                format!("{}, {}", absolute(record, found), change(record, found)),
                 interval(found).unwrap_or("-".into()),
                 verdict(found).into(),
             ]);
@@ -41,13 +42,14 @@ pub fn hardest(record: &Record) -> Option<String> {
     let open: Vec<&Comparison> = by_pair(record)
         .into_iter()
         .map(|pair| &pair[0])
-        .filter(|main| doubt(main).is_some())
+        .filter(|main| doubt(record, main).is_some())
         .collect();
-    let hardest = open.iter().max_by_key(|main| main.rounds_needed.unwrap_or(u32::MAX))?;
+    let spread = |main: &Comparison| main.spread_pct.unwrap_or_default();
+    let hardest = open.iter().max_by(|a, b| spread(a).total_cmp(&spread(b)))?;
     let which = if open.len() == 1 {
         format!("For {}, the verdict is inconclusive.", name(hardest))
     } else {
-        format!("{} main figures are inconclusive. The hardest:", open.len())
+        format!("{} main figures are inconclusive. For the noisiest of them:", open.len())
     };
-    Some(format!("{which} {}", doubt(hardest)?))
+    Some(format!("{which} {}", doubt(record, hardest)?))
 }

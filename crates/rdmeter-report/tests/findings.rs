@@ -2,9 +2,13 @@
 
 use rdmeter_record::*;
 
+fn plan(flags: &str) -> Plan {
+    Plan::new(Test::Lat, &Lists::parse(flags).unwrap(), false, 0).unwrap()
+}
+
 /// A record whose medians are `truth`, give or take `noise`, on a port that takes 220 B inline.
 fn record(flags: &str, noise: f64, truth: impl Fn(&Settings, u32) -> f64) -> Record {
-    let plan = Plan::new(Test::Lat, &Lists::parse(flags).unwrap(), false, 0).unwrap();
+    let plan = plan(flags);
     let command =
         ["target/rdmeter", "lat", "a b", "--size=1..4M", "-o", "x", "--inline", "auto", "--json"];
     let mut record = Record { command: command.map(Into::into).into(), ..Record::new(&plan) };
@@ -42,7 +46,7 @@ fn record(flags: &str, noise: f64, truth: impl Fn(&Settings, u32) -> f64) -> Rec
         }
     }
     record.summarise(&plan);
-    record
+    record.to_json().parse().unwrap()
 }
 
 fn size(cell: &Settings) -> f64 {
@@ -76,18 +80,87 @@ fn a_verdict_gives_before_after_both_changes_and_the_cpu() {
         if round % 2 == 0 { truth(cell, round) } else { 6e6 / truth(cell, round) }
     });
     assert_eq!(noisy.comparisons[0].verdict, Verdict::Inconclusive);
-    for words in ["Runs vary by", "could have been seen", "rounds would settle it"] {
-        says(&rdmeter_report::terminal(&noisy), words);
+    says(&rdmeter_report::terminal(&noisy), "hides all but a large change. To steady them");
+}
+
+#[test]
+fn the_advice_on_an_open_verdict_fits_how_it_was_measured() {
+    let open = record("wait=poll,event", 0.0, |cell, round| match cell.wait {
+        Some(Wait::Poll) => 2000.0,
+        _ => [1800.0, 2200.0][round as usize % 2],
+    });
+    says(&rdmeter_report::terminal(&open), "could have been seen. Use --rounds auto");
+    let both = Record::diff(&open, &open, 0.05).unwrap();
+    says(&rdmeter_report::terminal(&both), "Record both again with more --rounds");
+
+    let mut auto = Record { rounds_auto_ns: Some(2_000_000_000), ..open.clone() };
+    auto.summarise(&plan("wait=poll,event"));
+    let text = rdmeter_report::terminal(&auto);
+    says(&text, "Allow more time, as with --rounds auto:10s");
+    says(&text, "10 shuffled rounds, with 2s allowed for the verdicts to settle");
+    let [fixed, sequential] = [open, auto].map(|record| record.comparisons[0].ci.unwrap());
+    assert!(sequential[0] < fixed[0] && sequential[1] > fixed[1]);
+}
+
+#[test]
+fn rounds_are_settled_exactly_when_the_record_shows_every_main_verdict() {
+    let (flags, mut seen) = ("wait=poll,event,adaptive", Vec::new());
+    for step in 0..12 {
+        let truth = |cell: &Settings, _| match cell.wait {
+            Some(Wait::Poll) => 2000.0,
+            Some(Wait::Event) => 9000.0,
+            _ => 2000.0 + 150.0 * f64::from(step),
+        };
+        let mut auto = Record { rounds_auto_ns: Some(1), ..record(flags, 0.15, truth) };
+        auto.summarise(&plan(flags));
+        let mut medians = auto.comparisons.iter().filter(|found| found.metric == "latency_ns.p50");
+        let is_settled = Comparison::are_settled(&auto.cells, &plan(flags).pairs, 0.05);
+        assert_eq!(is_settled, medians.all(|found| found.verdict != Verdict::Inconclusive));
+        seen.push(is_settled);
+        auto.cells[2].error = Some("no link".into());
+        assert!(Comparison::are_settled(&auto.cells, &plan(flags).pairs, 0.05));
+    }
+    assert!(seen.contains(&true) && seen.contains(&false));
+}
+
+#[test]
+fn a_figure_has_one_value_in_every_view_and_two_groups_of_runs_are_named() {
+    let flags = "wait=poll,event";
+    let mut record = record(flags, 0.0, |_, _| 1.0);
+    for (index, cell) in record.cells.iter_mut().enumerate() {
+        for run in &mut cell.runs {
+            let nanos = if index == 1 && run.round < 2 { 25_600_000 } else { 3_880_000 };
+            let (min_ns, max_ns, buckets) = (1000, nanos, vec![(nanos / 2, 1900), (nanos, 100)]);
+            let histogram = Histogram { min_ns, max_ns, sum_ns: 1050 * nanos, buckets };
+            (run.figures.latency_ns, run.histogram) = (histogram.latency(), Some(histogram));
+        }
+    }
+    record.summarise(&plan(flags));
+    let p99 = record.comparisons.iter().position(|found| found.metric == "latency_ns.p99").unwrap();
+    assert_eq!(record.cells[1].figures.latency_ns.as_ref().unwrap().p99, Some(12.8e6));
+    assert_eq!(record.comparisons[p99].after, 12.8e6);
+    // The first release stored the typical run's p99 there.
+    let mut released = record.clone();
+    let runs = record.cells[1].runs.iter().map(|run| run.figures.latency_ns.as_ref()?.p99);
+    released.comparisons[p99].after = stats::typical(runs.flatten()).unwrap();
+    for record in [record, released].map(|record| record.to_json().parse::<Record>().unwrap()) {
+        let (text, named) = (rdmeter_report::terminal(&record), [(String::new(), &record)]);
+        says(&text, "p99 3.88 ms to 12.8 ms (+27% in a typical run");
+        says(&text, "[wait event] The runs fall into two groups: the median is about 1.94 ms in 8");
+        assert!(!text.contains("[wait poll] The runs"));
+        assert!(rdmeter_report::csv(&named).contains(",12800000.0,"));
+        let page = rdmeter_report::html(&named);
+        assert!(page.contains("title=\"12800000\">12.8 ms"));
+        assert!(!page.contains("4.91 ms"));
     }
 }
 
 #[test]
 fn a_change_that_is_not_that_of_its_two_figures_is_explained() {
-    // Each cell drops other rounds as its extremes than the rounds' ratios do.
+    // A slow round or two move a cell's median, and hardly move the rounds' ratios.
     let uneven = |cell: &Settings, round| match (cell.wait == Some(Wait::Event), round) {
-        (_, 0) | (true, 1) => 8000.0,
-        (true, _) => 1960.0,
-        (false, _) => 2000.0,
+        (true, 0) => 8000.0,
+        (is_event, _) => (1000.0 + 200.0 * f64::from(round)) * if is_event { 0.98 } else { 1.0 },
     };
     let uneven = record("wait=poll,event", 0.0, uneven);
     let found = &uneven.comparisons[0];
@@ -185,6 +258,83 @@ fn an_events_extra_time_is_split_into_wake_up_and_placement() {
     );
     says(&text, "Placement: with irq other, that gap changes by +3.70 µs");
     assert_eq!(record("wait=poll,event", 0.0, truth).wake_ups, []);
+}
+
+#[test]
+fn a_wake_up_leaves_out_zero_exactly_when_the_verdict_on_its_cells_does() {
+    let mut seen = Vec::new();
+    for waits in ["poll,event", "event,poll"] {
+        for step in 0..30 {
+            let gap = 40.0 * f64::from(step);
+            let truth = |cell: &Settings, _| {
+                2000.0 + if cell.wait == Some(Wait::Event) { gap } else { 0.0 }
+            };
+            let record = record(&format!("wait={waits} irq=same,other"), 0.25, truth);
+            let WakeUp { poll, event, ns, ci: [low, high], .. } = record.wake_ups[0];
+            let is_theirs = |found: &&Comparison| {
+                [[poll, event], [event, poll]].contains(&[found.baseline, found.candidate])
+            };
+            let verdict = record.comparisons.iter().find(is_theirs).unwrap();
+            assert_eq!(verdict.verdict == Verdict::Inconclusive, low <= 0.0 && high >= 0.0);
+            assert_eq!(ns.abs(), (verdict.after - verdict.before).abs());
+            seen.push(verdict.verdict);
+        }
+    }
+    for verdict in [Verdict::Inconclusive, Verdict::Higher, Verdict::Lower] {
+        assert!(seen.contains(&verdict));
+    }
+}
+
+#[test]
+fn a_diff_keeps_the_warnings_of_each_side() {
+    let side = |own: &str| Record {
+        warnings: vec![Warning::new("emulated", "Slow."), Warning::new(own, format!("{own}."))],
+        ..record("wait=poll", 0.01, |_, _| 2000.0)
+    };
+    let both = Record::diff(&side("hardly-slept"), &side("stall"), 0.05).unwrap();
+    assert_eq!(
+        both.warnings[1..],
+        [
+            Warning::new("emulated", "Before and after: Slow."),
+            Warning::new("hardly-slept", "Before: hardly-slept."),
+            Warning::new("stall", "After: stall."),
+        ]
+    );
+}
+
+#[test]
+fn a_gate_cannot_judge_few_rounds_a_wide_interval_or_a_cell_with_no_match() {
+    let unjudged = |before: &Record, after: &Record| {
+        let both = Record::diff(before, after, 0.05).unwrap();
+        rdmeter_report::unjudged(before, after, &both, 0.05).join(" ")
+    };
+    let flat = |flags, noise: f64, nanos: f64| {
+        record(flags, 0.0, move |_, round| nanos * [1.0 - noise, 1.0 + noise][round as usize % 2])
+    };
+    let (before, noisy) = (flat("wait=poll", 0.01, 2000.0), flat("wait=poll", 0.4, 2100.0));
+    // The same, surely worse, and noisy but surely no worse.
+    for (noise, nanos) in [(0.01, 2020.0), (0.01, 4000.0), (0.4, 1200.0)] {
+        assert_eq!(unjudged(&before, &flat("wait=poll", noise, nanos)), "");
+    }
+    assert!(unjudged(&before, &noisy).contains("the median may have changed by as much as +"));
+    assert_eq!(unjudged(&noisy, &noisy), "");
+
+    let mut short = flat("wait=poll", 0.01, 510_000.0);
+    short.cells[0].runs.truncate(3);
+    assert!(unjudged(&before, &short).contains("there are 10 before and 3 after"));
+    assert!(unjudged(&short, &short).contains("too few rounds"));
+
+    let mut more = flat("wait=poll,event", 0.01, 2000.0);
+    assert!(unjudged(&more, &before).contains("[wait event] a cell from before has no match"));
+    assert!(unjudged(&before, &more).contains("[wait event] a cell from after has no match"));
+    (more.cells[1].runs, more.cells[1].error) = (Vec::new(), Some("no link".into()));
+    assert!(unjudged(&more, &before).contains("a cell from before has no runs"));
+    more.cells[1].skipped = true;
+    assert_eq!(unjudged(&more, &more), "");
+
+    let mut on_shm = before.clone();
+    on_shm.warnings.push(Warning::new("no-device", ""));
+    assert!(unjudged(&before, &on_shm).contains("no RDMA device"));
 }
 
 #[test]

@@ -40,13 +40,12 @@ fn row(
     let (change, shared) = findings::subject(record, varying, found);
     let exactly =
         found.ci.map(|[low, high]| format!(", from {low:.4} to {high:.4}")).unwrap_or_default();
-    let verdict = findings::verdict(found);
+    let (verdict, figures) = (findings::verdict(found), findings::figures(record, found));
     html! {
         tr {
             td { (findings::bracketed(&shared)) (change) }
-            td.figure title=(found.before) { (amount(found, found.before)) }
-            td.figure title=(found.after) { (amount(found, found.after)) }
-            td.figure { (findings::relative(found.ratio)) }
+            @for figure in figures { td.figure title=(figure) { (amount(found, figure)) } }
+            td.figure { (findings::change(record, found)) }
             td {
                 svg.interval.(if ["higher", "lower"].contains(&verdict) { "s0" } else { "s4" }) viewBox={ "0 0 " (WIDTH) " 20" } role="img" aria-label=(verdict) {
                     path.margin d={ "M" (x(1.0 - margin)) " 0H" (x(1.0 + margin)) "v20H" (x(1.0 - margin)) "z" } {}

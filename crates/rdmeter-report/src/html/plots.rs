@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rdmeter_record::{Cell, Figures, Histogram, METRICS, Metric, Record, Setting, Test};
+use rdmeter_record::{Cell, Distribution, Figures, METRICS, Metric, Record, Setting, Test};
 
 use super::axis::Quantity;
 use super::chart::{Chart, Line, Point};
@@ -81,13 +81,15 @@ impl Plots<'_> {
     pub fn distributions(&self) -> Option<Chart> {
         let points = |cell: &Cell| {
             let (all, latency) = (
-                Histogram::merged(cell.runs.iter().filter_map(|run| run.histogram.as_ref())),
+                Distribution::of(cell.runs.iter().filter_map(|run| run.histogram.as_ref())),
                 cell.figures.latency_ns.as_ref()?,
             );
             let tails = (0..12)
                 .flat_map(|power| [2, 5, 10].map(|step| step * 10u64.pow(power)))
                 .map_while(|one_in| Some((one_in as f64, all.tail(one_in)?)));
-            let mut points: Vec<(f64, f64)> = tails.collect();
+            // The first release stored other percentiles, and the chart must agree with the table.
+            let is_stored = all.latency().as_ref() == Some(latency);
+            let mut points: Vec<(f64, f64)> = tails.filter(|_| is_stored).collect();
             if points.is_empty() {
                 let known = [
                     (2.0, latency.p50),
@@ -107,7 +109,7 @@ impl Plots<'_> {
         };
         Some(Chart {
             title: "How long operations take".into(),
-            caption: "All of a cell's samples, out to where ten are left.",
+            caption: "Latency by percentile, with each run weighing the same. A curve ends where its cell has too few samples to go further.",
             x: (Quantity::OneIn, "percentile"),
             y: (Quantity::Time, "latency"),
             is_joined: true,
