@@ -92,8 +92,9 @@ pub fn assemble(
     let link = link[0].zip(link[1]).map(|(local, peer)| local.min(peer) * directions);
     let is_stream = matches!(job.workload, Workload::Stream(_));
 
-    let mut cpu = reports
-        .map(|report| cpu(&report.threads, report.load, ops_per_s.or(sent_per_s), bytes_per_s));
+    let mut cpu = reports.map(|report| {
+        cpu_of_end(&report.threads, report.load, operations, ops_per_s.or(sent_per_s), bytes_per_s)
+    });
     let mut counters = reports.map(|report| report.counters.clone());
     if !overlapped {
         for end in [&mut cpu.local, &mut cpu.peer] {
@@ -174,7 +175,51 @@ pub fn rate(windows: &[&Timed]) -> Option<f64> {
     rates.map(|timed| timed.operations as f64 * 1e9 / timed.elapsed_ns as f64).reduce(|a, b| a + b)
 }
 
-/// The two ends' windows differ a little, so each use is taken as a rate and divided by the run's.
+/// An end that follows the other's schedule has a window of its own. What it used there is divided
+/// by what arrived there, and is not given at all if that window missed the run.
+fn cpu_of_end(
+    threads: &[Tally],
+    load: Option<Load>,
+    operations: u64,
+    ops_per_s: Option<f64>,
+    bytes_per_s: Option<f64>,
+) -> Cpu {
+    match (own_window(threads), ops_per_s.filter(|&rate| rate > 0.0)) {
+        (Some(window), Some(rate)) if window.saw(operations as f64, rate) => {
+            let bytes_per_s = bytes_per_s.map(|bytes| bytes * window.per_s / rate);
+            cpu(threads, load, Some(window.per_s), bytes_per_s)
+        }
+        (Some(_), Some(_)) => cpu(&[], load, None, None),
+        _ => cpu(threads, load, ops_per_s, bytes_per_s),
+    }
+}
+
+/// What arrived at an end while its CPU was measured.
+struct Window {
+    arrivals: f64,
+    per_s: f64,
+}
+
+fn own_window(threads: &[Tally]) -> Option<Window> {
+    let add = |all: Window, tally: &Tally| {
+        let (arrivals, wall_ns) = (tally.arrivals_in_usage? as f64, tally.usage?.wall_ns.max(1));
+        let per_s = all.per_s + arrivals * 1e9 / wall_ns as f64;
+        Some(Window { arrivals: all.arrivals + arrivals, per_s })
+    };
+    threads.iter().try_fold(Window { arrivals: 0.0, per_s: 0.0 }, add)
+}
+
+impl Window {
+    /// Whether it had about the run's operations, or had them at about the run's rate. Each of its
+    /// edges can fall on either side of an operation.
+    fn saw(&self, operations: f64, ops_per_s: f64) -> bool {
+        let is_near =
+            |expected: f64| self.arrivals.max(expected) <= 2.0 * self.arrivals.min(expected) + 2.0;
+        is_near(operations) || self.per_s > 0.0 && is_near(self.arrivals * ops_per_s / self.per_s)
+    }
+}
+
+/// Each use is taken as a rate, and divided by these rates.
 pub fn cpu(
     threads: &[Tally],
     load: Option<Load>,
@@ -220,4 +265,32 @@ fn add_series(a: Series, b: Series) -> Series {
         coarse.operations[index / ratio] = coarse.operations[index / ratio].saturating_add(count);
     }
     coarse
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The CPU of a server that used `cpu_ns` in 50 ms, in a run of a million requests a second.
+    fn server(arrivals_in_usage: Option<u64>, cpu_ns: u64) -> Cpu {
+        let usage = Some(Usage { wall_ns: 50_000_000, cpu_ns, ..Usage::default() });
+        let threads = [Tally { usage, arrivals_in_usage, ..Tally::default() }];
+        cpu_of_end(&threads, None, 50_000, Some(1e6), Some(64e6))
+    }
+
+    #[test]
+    fn cpu_is_divided_by_the_operations_of_its_own_window() {
+        let fewer = server(Some(40_000), 20_000_000);
+        assert_eq!((fewer.ns_per_op, fewer.ns_per_byte), (Some(500.0), Some(500.0 / 64.0)));
+        assert_eq!(fewer.process_pct, Some(40.0));
+        // The target of plain writes sees none of them.
+        assert_eq!(server(None, 20_000_000).ns_per_op, Some(400.0));
+    }
+
+    #[test]
+    fn a_window_that_missed_the_run_gives_no_figure() {
+        for arrivals in [0, 16, 10_000] {
+            assert_eq!(server(Some(arrivals), 15_000), Cpu::default());
+        }
+    }
 }

@@ -90,6 +90,8 @@ pub struct Follower {
     next: Bound,
     recorder: Recorder,
     counted: u64,
+    /// What `counted` was when the window opened, and when it closed.
+    window: [u64; 2],
     /// For a run with too few arrivals to have a window, such as a passive target's.
     began: Usage,
 }
@@ -102,6 +104,7 @@ impl Follower {
             next,
             recorder: Recorder::new(&part.clock),
             counted: 0,
+            window: [0; 2],
             began: part.usage(),
         }
     }
@@ -150,6 +153,7 @@ impl Follower {
             Phase::Idle => (Phase::Warming, after(part.schedule.warmup, 0)),
             Phase::Warming => {
                 self.recorder.start(now);
+                self.window[0] = self.counted;
                 let warmed = self.next.operations.min(self.counted);
                 (Phase::Timing { start: part.usage() }, after(part.schedule.timed, warmed))
             }
@@ -165,8 +169,9 @@ impl Follower {
         let used = match self.phase {
             Phase::Idle | Phase::Warming => part.usage().since(self.began),
             Phase::Timing { start } => part.usage().since(start),
-            Phase::Closed { used } => used,
+            Phase::Closed { used } => return used,
         };
+        self.window[1] = self.counted;
         (self.phase, self.next) = (Phase::Closed { used }, Bound::NEVER);
         used
     }
@@ -186,6 +191,7 @@ impl Follower {
     pub fn finish(mut self, part: &Part, inbox: &Inbox) -> Tally {
         let (usage, incoming) = (Some(self.close(part)), self.recorder.finish(&part.clock));
         Tally {
+            arrivals_in_usage: (self.counted > 0).then_some(self.window[1] - self.window[0]),
             incoming,
             usage,
             received: inbox.received,

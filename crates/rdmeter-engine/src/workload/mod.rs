@@ -139,6 +139,9 @@ pub struct Tally {
     /// The messages that it received.
     pub incoming: Option<Timed>,
     pub(crate) usage: Option<Usage>,
+    /// The messages that arrived while `usage` was taken, if it followed another end's schedule.
+    #[serde(default)]
+    pub(crate) arrivals_in_usage: Option<u64>,
     /// The CPU on which it ended, and how often it was moved.
     pub(crate) ran_on: (u32, Option<u64>),
     /// All the operations that it started, timed or not.

@@ -5,7 +5,7 @@ use std::io;
 
 use cqwait::verbs::WorkCompletion;
 use cqwait::{SendWindow, Waited};
-use rdmeter_record::Rpc;
+use rdmeter_record::{Limit, Rpc};
 
 use super::{POLL_BATCH, stamp, unasked};
 use crate::transport::{Layout, Queues, Tag};
@@ -49,7 +49,12 @@ pub fn run(
         owed: VecDeque::with_capacity(flow.depth as usize),
     };
     let mut responses: Vec<Responses> = (0..layout.queues).map(responses).collect();
-    let (mut inbox, mut follower) = (Inbox::new(&layout), Follower::starting_now(&part));
+    // A closed loop sends as soon as it is set up, which with deep queues can take longer than the
+    // whole run. So its first request starts the clock.
+    let awaits_client = rpc.open_loop.is_none() && matches!(part.schedule.warmup, Limit::Time(_));
+    let mut follower =
+        if awaits_client { Follower::new(&part) } else { Follower::starting_now(&part) };
+    let mut inbox = Inbox::new(&layout);
     let mut completions = [WorkCompletion::default(); POLL_BATCH];
     tell(Milestone::Measured);
     tell(Milestone::Sent(0));

@@ -57,7 +57,7 @@ pub fn run(
     (tally.sent, tally.verified) = (completed, tally.verified + fetches_verified);
     tally.arrived_len = arrived_len(&completions);
     if let Some((usage, outgoing)) = measured {
-        (tally.usage, tally.outgoing) = (Some(usage), outgoing);
+        (tally.usage, tally.arrivals_in_usage, tally.outgoing) = (Some(usage), None, outgoing);
     }
     Ok(tally)
 }
