@@ -17,9 +17,15 @@ pub struct Options {
     /// A change within this is called the same
     #[arg(long, value_name = "PERCENT", default_value = "5%")]
     margin: Percent,
-    /// Exit with 3 if any figure's whole interval is worse than the margin, or a cell of AFTER failed
+    /// Exit with 3 if any figure's whole interval is worse than the margin, or a cell of AFTER
+    /// failed. Exit with 1 if that cannot be judged: a cell has too few rounds or no match, or the
+    /// interval of its main figure reaches beyond the margin
     #[arg(long)]
     fail_on_regression: bool,
+    /// For 'git bisect run': as --fail-on-regression, but exit with 125, which skips the commit, if
+    /// a cell could not be measured or judged
+    #[arg(long)]
+    pub bisect: bool,
     /// Exit with 3 unless every cell of AFTER meets this goal, such as 'latency_ns.p99<20us'
     #[arg(long, value_name = "GOAL")]
     expect: Vec<Goal>,
@@ -36,11 +42,18 @@ pub fn run(options: &Options) -> Outcome {
     options.views.check(None, &inputs)?.write(&named)?;
     options.views.print(&named)?;
     let mut misses = rdmeter_report::misses(&after, &options.expect);
-    if options.fail_on_regression {
+    let mut unjudged = Vec::new();
+    if options.fail_on_regression || options.bisect {
         misses.extend(rdmeter_report::regressions(&both, margin));
-        misses
-            .extend(after.failed().then(|| "A regression: a cell failed after the change".into()));
+        unjudged = rdmeter_report::unjudged(&before, &after, &both, margin);
+        match (after.failed(), options.bisect) {
+            (false, _) => {}
+            (true, false) => misses.push("A regression: a cell failed after the change".into()),
+            (true, true) => {
+                unjudged.push("Could not judge: a cell failed after the change.".into())
+            }
+        }
     }
-    misses.iter().for_each(|miss| console::remark(&format!("rdmeter: {miss}")));
-    Ok(ExitCode::from(if misses.is_empty() { 0 } else { 3 }))
+    misses.iter().chain(&unjudged).for_each(|line| console::remark(&format!("rdmeter: {line}")));
+    Ok(ExitCode::from(if misses.is_empty() { u8::from(!unjudged.is_empty()) } else { 3 }))
 }

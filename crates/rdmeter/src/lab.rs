@@ -56,6 +56,10 @@ pub struct Options {
     /// Inside the lab: run the command on this guest
     #[arg(long, value_name = "N", value_parser = |text: &str| text.trim_start_matches("host").parse::<u8>())]
     on: Option<u8>,
+    /// For 'git bisect run': exit with 125, which skips the commit, if the lab does not boot or its
+    /// kernel dies
+    #[arg(long)]
+    pub bisect: bool,
     /// What to run. Its output and exit code are passed through [default: a shell]
     #[arg(last = true)]
     command: Vec<OsString>,

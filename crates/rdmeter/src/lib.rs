@@ -13,6 +13,7 @@ mod plan_file;
 mod progress;
 mod read;
 mod report;
+mod rounds;
 mod running;
 mod save;
 mod serve;
@@ -103,6 +104,24 @@ enum Command {
     },
     #[command(hide = true)]
     LabGuest,
+}
+
+/// What tells `git bisect run` that a commit cannot be tested.
+const BISECT_SKIP: u8 = 125;
+
+impl Command {
+    /// Whether it has `--bisect`.
+    fn is_bisecting(&self) -> bool {
+        match self {
+            Self::Lat { options, .. } | Self::Bw { options, .. } | Self::Rpc { options, .. } => {
+                options.running.bisect
+            }
+            Self::Mesh(options) => options.running.bisect,
+            Self::Diff(options) => options.bisect,
+            Self::Lab(options) => options.bisect,
+            _ => false,
+        }
+    }
 }
 
 /// Why a command did not do its job.
@@ -221,14 +240,29 @@ pub fn cells_of_plan(test: &str, text: &str) -> Result<usize, String> {
     read().map_err(Failure::message)
 }
 
+fn complain(failure: Failure) -> ExitCode {
+    let (code, message) = match failure {
+        Failure::Run(message) => (1, message),
+        Failure::Usage(message) => (2, message),
+    };
+    format!("rdmeter: {message}").lines().for_each(console::remark);
+    ExitCode::from(code)
+}
+
+/// To git, 1 and 2 would mean that the commit is bad.
+fn run_for_bisect(command: Command) -> ExitCode {
+    // The lab's exit code is that of the command that it ran.
+    let is_own = !matches!(command, Command::Lab(_));
+    match run(command).map_err(complain) {
+        Ok(code) if code != ExitCode::FAILURE || !is_own => code,
+        _ => BISECT_SKIP.into(),
+    }
+}
+
 /// The whole program.
 pub fn main() -> ExitCode {
-    parse().and_then(|cli| run(cli.command)).unwrap_or_else(|failure| {
-        let (code, message) = match failure {
-            Failure::Run(message) => (1, message),
-            Failure::Usage(message) => (2, message),
-        };
-        format!("rdmeter: {message}").lines().for_each(console::remark);
-        ExitCode::from(code)
-    })
+    match parse() {
+        Ok(Cli { command }) if command.is_bisecting() => run_for_bisect(command),
+        parsed => parsed.and_then(|cli| run(cli.command)).unwrap_or_else(complain),
+    }
 }

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rdmeter_engine::control::{Experiment, Peer, Rig};
 use rdmeter_record::{
     Cell, Goal, Irq, Job, Lists, Percent, Plan, Record, SETTINGS, Slo, Test, Transport, Warning,
 };
 
+use crate::rounds::Rounds;
 use crate::running::Running;
 use crate::{Failure, Outcome, console, progress};
 
@@ -44,7 +45,7 @@ pub const VERDICTS: &str = "\
 Verdicts come from the 95% interval of a change, which is worked out from how much the runs vary:
   higher, lower      the interval lies to one side of zero, and reaches beyond --margin
   same               it lies within --margin
-  inconclusive       neither, so more rounds are needed";
+  inconclusive       neither. --rounds auto goes on until there is a verdict";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -64,14 +65,14 @@ pub struct Options {
     #[arg(long)]
     allow_tuning: bool,
     #[command(flatten)]
-    running: Running,
+    pub running: Running,
 }
 
 pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -> Outcome {
     let search = slo.as_ref().filter(|_| lists.rate.is_empty());
     lists.rate.extend(search.map(|_| Slo::FIRST_RATE));
     let mut plan = plan(test, &lists, options)?;
-    let mut notes = Vec::new();
+    let (mut notes, auto) = (Vec::new(), options.running.rounds.and_then(Rounds::auto));
     if let Some(reason) = no_device_for(&lists, options) {
         lists.transport = vec![Transport::Shm];
         plan = self::plan(test, &lists, options)?;
@@ -81,12 +82,23 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
         notes.push(Warning::new("no-device", message));
     }
     if search.is_some() {
-        plan.rounds = options.running.rounds.unwrap_or(SEARCH_ROUNDS);
+        if auto.is_some() {
+            let reason = "the search of --slo compares no cells, so --rounds auto has no verdict to settle: give a number of rounds, or list the rates with --rate";
+            return Err(Failure::Usage(reason.into()));
+        }
+        plan.rounds = options.running.rounds.and_then(Rounds::fixed).unwrap_or(SEARCH_ROUNDS);
         plan.pairs.clear();
+    }
+    if auto.is_some() && plan.pairs.is_empty() {
+        let message = format!(
+            "No cells are compared, so --rounds auto has no verdict to settle and makes at most {} rounds.",
+            plan.rounds
+        );
+        notes.push(Warning::new("unused-setting", message));
     }
     notes.extend(plan.unused(&lists));
     if options.dry_run {
-        return dry_run(&plan, notes, options.running.views.json);
+        return dry_run(&plan, auto, notes, options.running.views.json);
     }
     let steers = |irqs: &[Irq]| irqs.iter().any(|&irq| irq != Irq::Any);
     if !options.allow_tuning
@@ -112,9 +124,13 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
         cells
     };
     let progress = |done, planned| {
-        console::status(&progress::bar(done, planned, started.elapsed().unwrap_or_default()))
+        let elapsed = started.elapsed().unwrap_or_default();
+        console::status(&match auto.filter(|_| !plan.pairs.is_empty()) {
+            Some(time) => progress::bar_until(done, time, elapsed),
+            None => progress::bar(done, planned, elapsed),
+        })
     };
-    let mut record = experiment.run(progress, more);
+    let mut record = experiment.until_settled(auto).run(progress, more);
     record.warnings.extend(slo.as_ref().and_then(|goal| Slo::unjudged(goal, &record.cells)));
     record.slo = slo.map(|goal| Slo::of(&goal, &record.cells));
     record.warnings.splice(..0, notes);
@@ -125,8 +141,10 @@ pub fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failur
     Ok(Plan { margin: options.margin.share(), ..options.running.plan(test, lists)? })
 }
 
-fn dry_run(plan: &Plan, warnings: Vec<Warning>, as_json: bool) -> Outcome {
+fn dry_run(plan: &Plan, auto: Option<Duration>, warnings: Vec<Warning>, as_json: bool) -> Outcome {
     let mut record = Record { warnings, ..Record::new(plan) };
+    record.rounds_auto_ns =
+        auto.filter(|_| !plan.pairs.is_empty()).map(|time| time.as_nanos() as u64);
     for cell in &mut record.cells {
         cell.error = Job::new(&cell.settings).err().map(|reason| reason.to_string());
         cell.skipped = cell.error.is_some();
@@ -150,5 +168,7 @@ fn no_device_for(lists: &Lists, options: &Options) -> Option<String> {
         .any(|name| name.starts_with("LD_"));
     let free_to_choose =
         options.peer.is_none() && lists.transport.is_empty() && !names_verbs && !names_library;
-    free_to_choose.then(rdmeter_engine::transport::verbs::missing_device)?
+    // A commit that breaks the driver is not to be judged by shm.
+    (free_to_choose && !options.running.bisect)
+        .then(rdmeter_engine::transport::verbs::missing_device)?
 }

@@ -13,6 +13,7 @@ use rdmeter_engine::control::{Address, DEFAULT_PORT, Login, Peer, Token};
 use rdmeter_record::mesh::{Mesh, Pattern, read_hosts};
 use rdmeter_record::{Job, Limit, Lists, Plan, Record, SETTINGS, Schedule, Test, Wait, Warning};
 
+use crate::rounds::Rounds;
 use crate::running::{Running, positive_time};
 use crate::settings::{MESH, SettingArgs};
 use crate::{Failure, Outcome, console, progress, read, signals};
@@ -32,7 +33,7 @@ Examples:
 /// Some of the flags that it shares with lat mean something else here.
 pub fn own_help(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
-        "rounds" => flag.help("How often a suspect runs again [default: 10]"),
+        "rounds" => flag.value_name("N").help("How often a suspect runs again [default: 10]"),
         "time" => flag.help("The length of each run [default: as for lat or bw, and a third of that for a pair's first]"),
         "seed" => flag.help("Repeat the choice of --sample [default: random, and recorded]"),
         _ => flag,
@@ -63,7 +64,7 @@ pub struct Options {
     #[arg(long, hide = true)]
     stdio: bool,
     #[command(flatten)]
-    running: Running,
+    pub running: Running,
     #[command(flatten)]
     settings: SettingArgs<MESH>,
 }
@@ -111,6 +112,10 @@ fn logins(path: &Path) -> Result<Vec<(String, Login)>, Failure> {
 
 impl Options {
     fn plan(&self, wait: Wait) -> Result<Plan, Failure> {
+        if let Some(Rounds::Auto(_)) = self.running.rounds {
+            let reason = "a mesh has no verdicts for --rounds auto to settle: give the number of times that a suspect runs again";
+            return Err(Failure::Usage(reason.into()));
+        }
         let mut lists: Lists = self.settings.0.clone();
         lists.wait.extend(lists.wait.is_empty().then_some(wait));
         let test =

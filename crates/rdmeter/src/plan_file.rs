@@ -11,7 +11,7 @@ use crate::Failure;
 
 pub const LARGEST: u64 = 1 << 20;
 /// These say where and whether to run, which is not for a file that is passed around to say.
-const NOT_IN_A_PLAN: [&str; 10] = [
+const NOT_IN_A_PLAN: [&str; 11] = [
     "peer",
     "plan",
     "output",
@@ -21,6 +21,7 @@ const NOT_IN_A_PLAN: [&str; 10] = [
     "markdown",
     "dry_run",
     "allow_tuning",
+    "bisect",
     "help",
 ];
 

@@ -14,6 +14,14 @@ pub fn bar(done: u64, planned: u64, elapsed: Duration) -> String {
     format!("[{bar:<width$}] run {} of {planned}{left}", done + 1, width = WIDTH as usize)
 }
 
+/// For rounds that end when their verdicts are settled, or after `time`.
+pub fn bar_until(done: u64, time: Duration, elapsed: Duration) -> String {
+    let bar = "#".repeat((WIDTH as f64 * elapsed.min(time).div_duration_f64(time)) as usize);
+    let left =
+        humantime::format_duration(Duration::from_secs(time.saturating_sub(elapsed).as_secs()));
+    format!("[{bar:<width$}] run {}, up to {left} left", done + 1, width = WIDTH as usize)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -25,5 +33,9 @@ mod tests {
             "[######                  ] run 11 of 40, 1m 15s left"
         );
         assert!(bar(0, 40, Duration::ZERO).ends_with("run 1 of 40"));
+        assert_eq!(
+            bar_until(10, Duration::from_secs(60), Duration::from_secs(15)),
+            "[######                  ] run 11, up to 45s left"
+        );
     }
 }

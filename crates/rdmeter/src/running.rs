@@ -7,15 +7,17 @@ use std::time::{Duration, SystemTime};
 
 use rdmeter_record::{Goal, Limit, Lists, Plan, Record, Schedule, Test, units};
 
+use crate::rounds::Rounds;
 use crate::settings::suit_to_adapters;
 use crate::views::{Files, Views};
 use crate::{Failure, Outcome, console};
 
 #[derive(clap::Args)]
 pub struct Running {
-    /// How often each cell runs [default: 10]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    pub rounds: Option<u32>,
+    /// How often each cell runs. With auto, until each main verdict is higher, lower or same, or
+    /// until a round ends after TIME, which is 60s unless given [default: 10]
+    #[arg(long, value_name = "N|auto[:TIME]")]
+    pub rounds: Option<Rounds>,
     /// The length of each run [default: 150ms for lat, else 500ms]
     #[arg(long, value_parser = positive_time)]
     pub time: Option<Duration>,
@@ -39,6 +41,9 @@ pub struct Running {
     /// field of the record, and may be repeated
     #[arg(long, value_name = "GOAL")]
     expect: Vec<Goal>,
+    /// For 'git bisect run': exit with 125, which skips the commit, if it could not measure or judge
+    #[arg(long)]
+    pub bisect: bool,
     #[command(flatten)]
     pub views: Views,
     /// Save the record
@@ -58,7 +63,7 @@ impl Running {
             .or(self.time.map(|time| Limit::Time(time.as_nanos() as u64)));
         plan.schedule = limit.map_or(plan.schedule, |limit| Schedule::new(test, limit));
         plan.schedule.warmup = self.warmup.unwrap_or(plan.schedule.warmup);
-        plan.rounds = self.rounds.unwrap_or(plan.rounds);
+        plan.rounds = self.rounds.and_then(Rounds::fixed).unwrap_or(plan.rounds);
         plan.timeout = self.timeout.unwrap_or(plan.timeout);
         Ok(plan)
     }

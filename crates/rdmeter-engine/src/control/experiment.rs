@@ -1,8 +1,10 @@
 //! A whole experiment, from the controller's side: every run of a plan, into a record.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rdmeter_record::{Cell, Cpu, Ends, Figures, Plan, Record, Run, Settings, Warning};
+use rdmeter_record::{
+    Cell, Comparison, Cpu, Ends, FEWEST_ROUNDS, Figures, Plan, Record, Run, Settings, Warning,
+};
 
 use super::Rig;
 use super::message::{Order, Reply, pick};
@@ -16,12 +18,21 @@ pub(super) const IDLE_WINDOW: Duration = Duration::from_millis(250);
 pub struct Experiment<'a> {
     plan: &'a Plan,
     rig: Rig<'a>,
+    /// With `--rounds auto`, the time that is allowed.
+    auto: Option<Duration>,
 }
 
 impl<'a> Experiment<'a> {
     /// It runs nothing yet.
     pub fn new(plan: &'a Plan, rig: Rig<'a>) -> Self {
-        Self { plan, rig }
+        Self { plan, auto: None, rig }
+    }
+
+    /// With a time, rounds go on until the main verdicts are settled or that time is spent. A plan
+    /// that compares nothing makes no more than its own rounds. No cells are added to the plan's.
+    #[must_use]
+    pub fn until_settled(self, time: Option<Duration>) -> Self {
+        Self { auto: time, ..self }
     }
 
     /// Makes every run, or as many as it can, and keeps all that finished. It calls
@@ -35,20 +46,27 @@ impl<'a> Experiment<'a> {
         let mut record = Record::new(self.plan);
         let (mut stage, mut halted) = (self.plan.clone(), None);
         record.cells.clear();
+        if let Some(time) = self.auto.filter(|_| !stage.pairs.is_empty()) {
+            (stage.rounds, record.rounds_auto_ns) =
+                (Plan::MOST_ROUNDS, Some(time.as_nanos() as u64));
+        }
         let caches = self.rig.machines.map(|machine| machine.host.cache_bytes.last().copied());
         let largest_cache = caches.local.max(caches.peer).unwrap_or(0);
         while !stage.cells.is_empty() && halted.is_none() {
             stage.cells.iter_mut().for_each(|cell| cell.outgrow_cache(largest_cache));
             halted = self.run_stage(&stage, &mut record.cells, &mut progress).err();
-            stage.cells = more(&record.cells);
+            stage.cells = if self.auto.is_none() { more(&record.cells) } else { Vec::new() };
         }
         let unfinished =
-            |cell: &&mut Cell| cell.error.is_none() && cell.runs.len() < self.plan.rounds as usize;
+            |cell: &&mut Cell| cell.error.is_none() && cell.runs.len() < stage.rounds as usize;
         record
             .cells
             .iter_mut()
             .filter(unfinished)
             .for_each(|cell| cell.error = halted.as_ref().map(Error::to_string));
+        if self.auto.is_some() {
+            record.rounds = record.cells.iter().map(|cell| cell.runs.len() as u32).max();
+        }
         if halted.is_none() {
             self.measure_idle(&record);
         }
@@ -73,7 +91,12 @@ impl<'a> Experiment<'a> {
                 (cell.error, cell.skipped) = (Some(reason.to_string()), true);
             }
         }
+        let started = Instant::now();
         for (position, (round, index)) in (first as u64 * rounds..).zip(stage.order()) {
+            let begins_round = round > 0 && position % cells.len() as u64 == 0;
+            if begins_round && self.has_enough(cells, round, started) {
+                break;
+            }
             progress(position, planned);
             let cell = &mut cells[index];
             // A failure tends to repeat, and each repeat could cost a whole timeout.
@@ -93,6 +116,17 @@ impl<'a> Experiment<'a> {
         }
         cells.iter_mut().for_each(|cell| cell.figures = Figures::over(&cell.runs));
         Ok(())
+    }
+
+    /// Whether `--rounds auto` ends after this many rounds.
+    fn has_enough(&self, cells: &[Cell], rounds: u32, started: Instant) -> bool {
+        let Plan { pairs, margin, .. } = self.plan;
+        let is_settled = || {
+            !pairs.is_empty()
+                && rounds as usize >= FEWEST_ROUNDS
+                && Comparison::are_settled(cells, pairs, *margin)
+        };
+        self.auto.is_some_and(|time| started.elapsed() >= time || is_settled())
     }
 
     /// Only if the runs were long enough for there to be a machine's load to compare it with.

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bisect;
 mod cluster;
 mod command;
 mod faults;

@@ -42,7 +42,11 @@ fn diff_judges_saved_records_and_gates_a_script() {
         .says("not RDMA");
     diff("fast slow --fail-on-regression").exits(3).says("A regression: the median");
     diff("fast fast --fail-on-regression --markdown").exits(0).says("| --- |");
-    diff("fast once --fail-on-regression").exits(0).says("too few runs for a verdict");
+    diff("fast once").exits(0).says("too few runs for a verdict");
+    diff("fast once --fail-on-regression").exits(1).says("Could not judge: too few rounds");
+    for (after, code) in [("fast", 0), ("slow", 3), ("once", 125), ("missing", 125)] {
+        diff(&format!("fast {after} --bisect")).exits(code);
+    }
     diff("fast slow --expect latency_ns.p50<10ms").exits(3).says("Missed");
     assert_eq!(diff("fast slow --json").measured().cells.len(), 2);
 
@@ -65,6 +69,7 @@ fn diff_judges_saved_records_and_gates_a_script() {
     )
     .unwrap();
     diff("fast other --fail-on-regression").exits(3).says("The cell failed, after: no link");
+    diff("fast other --bisect").exits(125).says("a cell failed after the change");
     diff("fast missing").exits(2).says("cannot read missing");
 }
 

@@ -14,6 +14,7 @@ mod model;
 mod perftest;
 mod providers;
 mod reports;
+mod rounds;
 mod rpc;
 mod serve;
 mod ssh;
