@@ -1,5 +1,6 @@
 //! Errors, which cross from one end to the other as text.
 
+use std::any::Any;
 use std::fmt::Display;
 
 use rdmeter_record::Finding;
@@ -51,7 +52,7 @@ impl Error {
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         let kind = if error.kind() == SEVERED { Self::Severed } else { Self::Failed };
-        kind(error.to_string())
+        kind(with_remedy(error.to_string(), Some(&error)))
     }
 }
 
@@ -66,10 +67,33 @@ pub(crate) trait Context<T> {
     fn context(self, step: impl Display) -> Result<T>;
 }
 
-impl<T, E: Display> Context<T> for std::result::Result<T, E> {
+impl<T, E: Display + Any> Context<T> for std::result::Result<T, E> {
     fn context(self, step: impl Display) -> Result<T> {
-        self.map_err(|cause| Error::Failed(format!("{step}: {cause}")))
+        self.map_err(|cause| {
+            let any: &dyn Any = &cause;
+            let errno = any.downcast_ref::<rustix::io::Errno>().map(|&errno| errno.into());
+            Error::Failed(with_remedy(
+                format!("{step}: {cause}"),
+                any.downcast_ref().or(errno.as_ref()),
+            ))
+        })
     }
+}
+
+/// What to do if a call failed because this machine ran out of something. Then no other advice fits.
+pub(crate) fn shortage(cause: &std::io::Error) -> Option<&'static str> {
+    Some(match cause.raw_os_error()? {
+        libc::EMFILE => {
+            "raise the limit on open files with 'ulimit -n', or lower --qps or --threads"
+        }
+        libc::ENFILE => "the whole machine is out of open files, so raise the sysctl fs.file-max",
+        libc::ENOBUFS => "the kernel is out of memory for sockets, so lower --qps or --threads",
+        _ => return None,
+    })
+}
+
+fn with_remedy(text: String, cause: Option<&std::io::Error>) -> String {
+    cause.and_then(shortage).into_iter().fold(text, |text, remedy| format!("{text}; {remedy}"))
 }
 
 macro_rules! failed {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use crate::values::nearest;
-use crate::{Figures, Latency, units};
+use crate::{Cell, Figures, Latency, units};
 
 type Relation = (&'static str, fn(&f64, &f64) -> bool);
 
@@ -30,20 +30,91 @@ pub struct Goal {
 }
 
 impl Goal {
-    /// The figure, if it was measured.
-    fn figure(&self, figures: &Figures) -> Option<f64> {
-        let all = serde_json::to_value(figures).ok()?;
-        self.field.split('.').try_fold(&all, |value, key| value.get(key))?.as_f64()
+    /// The figure, if it was measured. A port that both ends share has its counters at the local one.
+    fn figure(&self, figures: &Figures, has_one_port: bool) -> Option<f64> {
+        let Some(path) = CounterPath::parse(&self.field) else {
+            let all = serde_json::to_value(figures).ok()?;
+            return self.field.split('.').try_fold(&all, |value, key| value.get(key))?.as_f64();
+        };
+        let ends = match path.end {
+            _ if has_one_port => 0..1,
+            Some(end) => end..end + 1,
+            None => 0..2,
+        };
+        ends.map(|end| path.count(figures, end).map(|count| count as f64)).sum()
+    }
+
+    pub(crate) fn figure_of(&self, cell: &Cell) -> Option<f64> {
+        self.figure(&cell.figures, cell.has_one_port())
+    }
+
+    pub(crate) fn accepts(&self, figure: f64) -> bool {
+        (self.holds)(&figure, &self.bound)
     }
 
     /// A figure that was not measured meets no goal.
     pub fn is_met(&self, figures: &Figures) -> bool {
-        self.figure(figures).is_some_and(|figure| (self.holds)(&figure, &self.bound))
+        self.figure(figures, false).is_some_and(|figure| self.accepts(figure))
     }
 
     /// The figure for a sentence, if it was measured.
     pub fn show(&self, figures: &Figures) -> Option<String> {
-        self.figure(figures).map(if is_time(&self.field) { units::time } else { units::quantity })
+        self.figure(figures, false).map(|figure| self.show_figure(figure))
+    }
+
+    pub(crate) fn show_figure(&self, figure: f64) -> String {
+        match figure {
+            _ if is_time(&self.field) => units::time(figure),
+            _ if figure.fract() == 0.0 && figure < 1e6 => figure.to_string(),
+            _ => units::quantity(figure),
+        }
+    }
+
+    /// What to try when a run that succeeded did not give the figure.
+    pub(crate) fn how_to_measure(&self) -> &'static str {
+        match self.field.rsplit('.').next() {
+            _ if CounterPath::parse(&self.field).is_some() => {
+                "check that the port has such a counter, and that none is saturated"
+            }
+            Some("p90" | "p99" | "p999") => "a tail needs ten samples beyond it, so raise --time",
+            _ => "check that this test and transport have such a figure",
+        }
+    }
+}
+
+/// `counters.END.NAME`, or `error_counters` with an optional end and name. Less than a name is a sum.
+struct CounterPath<'a> {
+    is_error: bool,
+    /// 0 for the local one.
+    end: Option<usize>,
+    name: Option<&'a str>,
+}
+
+impl<'a> CounterPath<'a> {
+    fn parse(field: &'a str) -> Option<Self> {
+        let mut parts = field.splitn(3, '.');
+        let (kind, end, name) = (parts.next()?, parts.next(), parts.next());
+        let end = match end {
+            Some(end) => Some(["local", "peer"].iter().position(|&known| known == end)?),
+            None => None,
+        };
+        let is_error = kind == "error_counters";
+        (is_error || kind == "counters" && name.is_some()).then_some(Self { is_error, end, name })
+    }
+
+    /// `error_counters` has only those that moved, so a name is looked up among all. One that is
+    /// misspelt then meets no goal.
+    fn count(&self, figures: &Figures, end: usize) -> Option<u64> {
+        let [all, errors] =
+            [&figures.counters, &figures.error_counters].map(|ends| ends.named()[end].1.as_ref());
+        let Some(name) = self.name else {
+            return Some(errors?.values().copied().fold(0, u64::saturating_add));
+        };
+        [all, errors.filter(|_| self.is_error)]
+            .into_iter()
+            .flatten()
+            .find_map(|counters| counters.get(name))
+            .copied()
     }
 }
 
@@ -88,10 +159,9 @@ impl FromStr for Goal {
             format!("'{text}' compares nothing: write 'latency_ns.p99<200us', with the quotes")
         })?;
         let (field, fields) = (field.trim(), fields());
-        let is_counter =
-            ["counters.local.", "counters.peer."].iter().any(|start| field.starts_with(start));
-        if !is_counter && !fields.iter().any(|known| known == field) {
-            let fields: Vec<&str> = fields.iter().map(String::as_str).collect();
+        if CounterPath::parse(field).is_none() && !fields.iter().any(|known| known == field) {
+            let fields: Vec<&str> =
+                fields.iter().map(String::as_str).chain(["error_counters"]).collect();
             let nearest = nearest(field, &fields).unwrap_or("latency_ns.p99");
             return Err(format!("a cell has no figure '{field}'; did you mean '{nearest}'?"));
         }
@@ -132,6 +202,29 @@ mod tests {
         ] {
             assert_eq!(goal.parse::<Goal>().unwrap().is_met(&figures), is_met, "{goal}");
         }
+    }
+
+    #[test]
+    fn error_counters_are_summed_and_one_that_is_not_there_meets_no_goal() {
+        let mut figures = Figures::default();
+        figures.counters.local =
+            Some([("symbol_error".into(), 0), ("link_downed".into(), 2)].into());
+        figures.error_counters.local = Some([("link_downed".into(), 2)].into());
+        let figure = |figures: &Figures, field, has_one_port| {
+            format!("{field}==0").parse::<Goal>().unwrap().figure(figures, has_one_port)
+        };
+        for (field, has_one_port, expected) in [
+            ("error_counters.local.symbol_error", false, Some(0.0)),
+            ("error_counters.local.symbol_eror", false, None),
+            ("error_counters.local", false, Some(2.0)),
+            ("error_counters", false, None),
+            ("error_counters", true, Some(2.0)),
+            ("counters.peer.link_downed", true, Some(2.0)),
+        ] {
+            assert_eq!(figure(&figures, field, has_one_port), expected, "{field}");
+        }
+        figures.error_counters.peer = Some([("out_of_buffer".into(), 5)].into());
+        assert_eq!(figure(&figures, "error_counters", false), Some(7.0));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! rdmeter's settings, plans, record format and statistics. Nothing here does I/O.
 
+mod check;
 mod checkup;
 mod compare;
 mod cpu_set;
@@ -18,6 +19,7 @@ mod link;
 mod load;
 mod machine;
 pub mod mesh;
+pub mod partial;
 pub mod perftest;
 mod placement;
 mod plan;
@@ -35,6 +37,7 @@ mod verdict;
 mod wake_up;
 mod warnings;
 
+pub use check::Check;
 pub use checkup::{Checkup, Examined, Finding, Health};
 pub use compare::{Comparison, METRICS, Metric, Pair};
 pub use cpu_set::{CpuList, CpuSet};

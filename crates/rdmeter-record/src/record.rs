@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::mesh::{self, Mesh};
 use crate::values::{Connect, Count, DeviceName, Mtu, QpType, Transport};
 use crate::{
-    Comparison, Curve, Ends, FEWEST_ROUNDS, Figures, Histogram, Host, Plan, Port, Schedule, Series,
-    Setting, Settings, Slo, WakeUp, Warning, units,
+    Check, Comparison, Curve, Ends, FEWEST_ROUNDS, Figures, Histogram, Host, Plan, Port, Schedule,
+    Series, Setting, Settings, Slo, WakeUp, Warning, units,
 };
 
 const FORMAT: &str = "rdmeter";
@@ -55,6 +55,9 @@ pub struct Record {
     pub slo: Option<Slo>,
     /// From `mesh`. In memory that holds the pairs, and `cells` is empty.
     pub mesh: Option<Mesh>,
+    /// How each goal came out.
+    #[serde(default)]
+    pub checks: Vec<Check>,
     /// What a reader should know before trusting the figures.
     pub warnings: Vec<Warning>,
 }
@@ -130,6 +133,7 @@ impl Default for Record {
             curves: Vec::new(),
             slo: None,
             mesh: None,
+            checks: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -144,6 +148,9 @@ impl FromStr for Record {
             format: String,
             version: u64,
             mesh: Option<serde_json::Value>,
+        }
+        if crate::partial::is_partial(text) {
+            return crate::partial::read(text);
         }
         let remedy = "save one with -o";
         match serde_json::from_str::<Heading>(text) {
@@ -237,6 +244,14 @@ impl Record {
         self.warnings.extend(found);
     }
 
+    /// Adds a warning if a cell ran between a port and itself.
+    pub fn note_loopback(&mut self) {
+        if self.cells.iter().any(|cell| !cell.runs.is_empty() && cell.has_one_port()) {
+            let message = "Both ends used one port, so no packet crossed a link.";
+            self.warnings.push(Warning::new("loopback", message));
+        }
+    }
+
     /// Whether a run failed, or no cell could run.
     pub fn failed(&self) -> bool {
         self.cells.iter().any(|cell| cell.error.is_some() && !cell.skipped)
@@ -308,6 +323,13 @@ impl Cell {
             .filter_map(shown)
             .collect::<Vec<_>>()
             .join(", ")
+    }
+
+    /// Whether both its ends used the same port of the same machine.
+    pub(crate) fn has_one_port(&self) -> bool {
+        self.local == self.peer
+            && self.ports.local.is_some()
+            && self.settings.device == self.settings.peer_device
     }
 
     /// Notes the ports that a run used, and what they made of `auto`.

@@ -216,6 +216,8 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
         found.push(Warning::new("delivery-unknown", message));
     }
     if let (Some(gap), Some(rate)) = (figures.longest_gap_ns, figures.ops_per_s) {
+        // Where messages are lost, a stall lowers what is delivered, and that must not excuse it.
+        let rate = rate.max(figures.sent_per_s.unwrap_or(0.0));
         let usual = 1e9 * f64::from(settings.signal_every.map_or(1, |every| every.get())) / rate;
         if gap as f64 >= STALL_NS.max(4.0 * usual) {
             let message = format!(

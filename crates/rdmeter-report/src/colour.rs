@@ -5,8 +5,10 @@ const RED: &str = "1;31";
 const GREEN: &str = "32";
 const YELLOW: &str = "33";
 
-const STARTS: [(&str, &str); 7] = [
+const STARTS: [(&str, &str); 9] = [
     ("Failed", RED),
+    ("Missed", RED),
+    ("Could not judge", RED),
     ("  FAIL ", RED),
     ("Skipped", YELLOW),
     ("Note:", YELLOW),

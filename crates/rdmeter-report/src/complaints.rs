@@ -1,8 +1,11 @@
 //! What failed, missed a goal, or got worse: one line each.
 
-use rdmeter_record::{Comparison, Goal, Record};
+use rdmeter_record::{Check, Comparison, Goal, Health, Record};
 
 use crate::findings;
+
+/// A view shows this many of a kind, and counts the rest.
+const MOST_CHECKS: usize = 20;
 
 /// One line for each figure whose whole interval is worse than the margin.
 pub fn regressions(both: &Record, margin: f64) -> Vec<String> {
@@ -47,26 +50,23 @@ pub fn problems(record: &Record) -> Vec<String> {
     found.into_iter().map(line).collect()
 }
 
-/// One line for each cell that misses a goal. A cell that never ran, being skipped, misses none.
+/// One line for each cell that does not meet a goal. A cell that cannot exist misses none.
 pub fn misses(record: &Record, goals: &[Goal]) -> Vec<String> {
-    // A mesh's cells are costly to make.
-    if goals.is_empty() {
-        return Vec::new();
-    }
-    let (varying, mut lines) = (record.varying(), Vec::new());
-    for cell in record.each_cell().filter(|cell| !cell.skipped || !cell.runs.is_empty()) {
-        for goal in goals.iter().filter(|goal| !goal.is_met(&cell.figures)) {
-            let label = if record.mesh.is_some() {
-                format!("{} to {}", cell.local, cell.peer)
-            } else {
-                cell.label(&varying, |_| true)
-            };
-            let figure = goal.show(&cell.figures).unwrap_or("not measured".into());
-            lines.push(format!(
-                "Missed {goal}{}: it was {figure}",
-                format!(" {}", findings::bracketed(&label)).trim_end()
-            ));
-        }
-    }
+    sentences(&Check::of_goals(record, goals), Health::Fail).collect()
+}
+
+/// What the record's own checks say, of those that came out this way.
+pub fn checks(record: &Record, status: Health) -> Vec<String> {
+    let mut all = sentences(&record.checks, status);
+    let mut lines: Vec<String> = all.by_ref().take(MOST_CHECKS).collect();
+    lines.extend(
+        Some(all.count())
+            .filter(|&more| more > 0)
+            .map(|more| format!("The record's checks have {more} more such lines")),
+    );
     lines
+}
+
+fn sentences(checks: &[Check], status: Health) -> impl Iterator<Item = String> {
+    checks.iter().filter(move |check| check.status == status).map(Check::sentence)
 }

@@ -1,6 +1,8 @@
 //! Records as CSV: a row for each cell, and a column for each of its fields that is one value.
 
-use rdmeter_record::{Cell, Figures, Latency, Record};
+use std::collections::HashMap;
+
+use rdmeter_record::{Cell, Figures, Health, Latency, Record};
 use serde_json::{Value, json};
 
 use crate::printable;
@@ -52,14 +54,18 @@ pub fn csv(records: &[(String, &Record)]) -> String {
         .chain(&["runs", "error", "notes"])
         .map(|name| name.to_string());
     let headings = headings.chain(figures.iter().map(|path| path[1..].replace('/', ".")));
-    let _ = writer.write_record(headings.chain(LATER.map(String::from)));
+    let _ = writer.write_record(headings.chain(LATER.map(String::from)).chain(["missed".into()]));
     for (name, record) in records {
         // So that a figure from an emulator or a model stays labelled.
         let mut codes: Vec<_> =
             record.warnings.iter().map(|warning| warning.code.as_str()).collect();
         codes.sort_unstable();
         codes.dedup();
-        for cell in record.each_cell() {
+        let mut missed = HashMap::<_, Vec<_>>::new();
+        for check in record.checks.iter().filter(|check| check.status == Health::Fail) {
+            missed.entry(check.cell).or_default().extend(check.goal.as_deref());
+        }
+        for (index, cell) in record.each_cell().enumerate() {
             let Cell { local, peer, settings: own, error, runs, figures: measured, .. } = &*cell;
             let (values, measured) = (json!(own), json!(measured));
             let show = |value: Option<&Value>| match value {
@@ -79,6 +85,10 @@ pub fn csv(records: &[(String, &Record)]) -> String {
             ]);
             row.extend(figures.iter().map(|path| show(measured.pointer(path))));
             row.extend(LATER.map(|key| show(values.get(key))));
+            // A miss that names no cell is of them all.
+            let goals =
+                [Some(index), None].into_iter().filter_map(|key| missed.get(&key)).flatten();
+            row.push(text(&goals.copied().collect::<Vec<_>>().join("; ")));
             let _ = writer.write_record(row);
         }
     }

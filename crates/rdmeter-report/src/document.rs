@@ -1,6 +1,6 @@
 //! All that is said of a record. The terminal, Markdown and HTML differ only in how they set it.
 
-use rdmeter_record::{Cell, Comparison, Record, Setting, Verdict};
+use rdmeter_record::{Cell, Comparison, Health, Record, Setting, Verdict};
 
 use crate::sheet::Sheet;
 use crate::{columns, complaints, curves, findings, prose, summary, verdict_table};
@@ -34,6 +34,16 @@ pub fn measured(record: &Record) -> Vec<&Cell> {
 
 impl Document {
     pub fn of(record: &Record) -> Self {
+        let mut document = Self::of_figures(record);
+        let [met, doubtful, missed] = [Health::Ok, Health::Warn, Health::Fail]
+            .map(|status| complaints::checks(record, status).into_iter().map(|line| line + "."));
+        document.findings.extend(met);
+        document.notes.extend(doubtful);
+        document.problems.extend(missed);
+        document
+    }
+
+    fn of_figures(record: &Record) -> Self {
         let (cells, varying) = (measured(record), record.varying());
         let notes = record.warnings.iter().map(|warning| warning.message.clone()).collect();
         let mut document = Self { notes, ..Self::default() };

@@ -35,6 +35,11 @@ pub fn can_draw(stream: &impl IsTerminal) -> bool {
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
+/// A file's name for a message. A line break in it must not start a line of its own.
+pub fn name(path: &std::path::Path) -> String {
+    rdmeter_report::printable(&path.to_string_lossy())
+}
+
 /// One line on standard error. It may hold text from a peer.
 pub fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{}", rdmeter_report::printable(text));

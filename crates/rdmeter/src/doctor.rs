@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use rdmeter_engine::control::{Peer, examine};
+use rdmeter_engine::control::{Peer, examine_in_turn};
 use rdmeter_record::{Checkup, Count, DeviceName, Health, Lists, Plan, Test};
 
-use crate::running::positive_time;
+use crate::running::{Queue, positive_time};
 use crate::settings::suit_to_adapters;
 use crate::{Failure, Outcome, console};
 
@@ -29,6 +29,8 @@ pub struct Options {
     /// Give up on a step that makes no progress for this long
     #[arg(long, value_name = "TIME", value_parser = positive_time, default_value = "10s")]
     timeout: Duration,
+    #[command(flatten)]
+    queue: Queue,
     /// Print the findings as JSON, and nothing else, on standard output
     #[arg(long)]
     json: bool,
@@ -51,8 +53,11 @@ pub fn run(options: Options) -> Outcome {
     };
     let settings = &Plan::new(Test::Lat, &suit_to_adapters(lists), true, 0)?.cells[0];
     let access = crate::access(false, options.timeout);
-    let checkup =
-        &examine(&crate::worker_command(false), options.peer.as_ref(), &access, settings)?;
+    let (worker, peer, queue) =
+        (crate::worker_command(false), options.peer.as_ref(), &options.queue);
+    let checkup = &examine_in_turn(&worker, peer, &access, settings, queue.patience(), |reason| {
+        queue.tell(reason)
+    })?;
     match options.json {
         true => console::print(
             &(serde_json::to_string(&Printed { status: checkup.status(), checkup })? + "\n"),

@@ -8,6 +8,7 @@ mod lab;
 mod measure;
 mod mesh;
 mod metrics;
+mod partial;
 mod perftest;
 mod plan_file;
 mod progress;
@@ -40,7 +41,8 @@ struct Cli {
     command: Command,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 done, 1 a run failed or no cell could run, 2 wrong usage, 3 an --expect was missed.";
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 could not run or could not judge, 2 wrong usage, 3 a goal was missed.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -168,9 +170,9 @@ fn access(may_tune: bool, timeout: std::time::Duration) -> Access {
 fn parse() -> Result<Cli, Failure> {
     let mut command = Cli::command();
     let mut words = perftest::expand_link(std::env::args_os().collect());
-    let mut matches = command
-        .try_get_matches_from_mut(&words)
-        .map_err(|error| perftest::unsupported(&words, &error).unwrap_or_else(|| error.exit()))?;
+    let mut matches = command.try_get_matches_from_mut(&words).map_err(|error| {
+        perftest::unsupported(&words, &error).unwrap_or_else(|| exit_for(&error, &words))
+    })?;
     if let Some((name, given)) = matches.subcommand()
         && let (Ok(Some(plan)), Some(test)) =
             (given.try_get_one::<PathBuf>("plan"), command.find_subcommand(name))
@@ -178,15 +180,27 @@ fn parse() -> Result<Cli, Failure> {
         words.splice(
             2..2,
             plan_file::flags(
-                &plan.to_string_lossy(),
+                &console::name(plan),
                 &read::text(plan, plan_file::LARGEST)?,
                 test,
                 given,
             )?,
         );
-        matches = command.get_matches_from(words);
+        matches =
+            command.try_get_matches_from(&words).unwrap_or_else(|error| exit_for(&error, &words));
     }
-    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit_for(&error, &words)))
+}
+
+/// clap quotes arguments as they are, so with control characters among them it gets no colour.
+fn exit_for(error: &clap::Error, words: &[OsString]) -> ! {
+    let is_plain =
+        |word: &OsString| word.to_str().is_some_and(|word| rdmeter_report::printable(word) == word);
+    if words.iter().all(is_plain) || !error.use_stderr() {
+        error.exit()
+    }
+    error.to_string().lines().for_each(console::remark);
+    std::process::exit(error.exit_code())
 }
 
 fn run(command: Command) -> Outcome {

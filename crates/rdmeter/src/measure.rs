@@ -11,8 +11,9 @@ use rdmeter_record::{
     Cell, Goal, Irq, Job, Lists, Percent, Plan, Record, SETTINGS, Slo, Test, Transport, Warning,
 };
 
+use crate::partial::PartialFile;
 use crate::rounds::Rounds;
-use crate::running::Running;
+use crate::running::{Queue, Running};
 use crate::{Failure, Outcome, console, progress};
 
 /// A search runs a dozen rates, so it has fewer rounds.
@@ -65,6 +66,8 @@ pub struct Options {
     #[arg(long)]
     allow_tuning: bool,
     #[command(flatten)]
+    queue: Queue,
+    #[command(flatten)]
     pub running: Running,
 }
 
@@ -74,6 +77,11 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     let mut plan = plan(test, &lists, options)?;
     let (mut notes, auto) = (Vec::new(), options.running.rounds.and_then(Rounds::auto));
     if let Some(reason) = no_device_for(&lists, options) {
+        if options.running.has_goals() || slo.is_some() {
+            return Err(Failure::Run(format!(
+                "a goal needs RDMA, and {reason}. To judge another transport, name it with --transport"
+            )));
+        }
         lists.transport = vec![Transport::Shm];
         plan = self::plan(test, &lists, options)?;
         let message = format!(
@@ -113,8 +121,10 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
     let (interrupted, worker) =
         (Arc::new(AtomicBool::new(false)), crate::worker_command(options.allow_tuning));
     let access = crate::access(options.allow_tuning, plan.timeout);
-    let experiment =
-        Experiment::new(&plan, Rig::reserve(worker, options.peer.as_ref(), &access, &interrupted)?);
+    let (peer, queue) = (options.peer.as_ref(), &options.queue);
+    let rig = Rig::queue(worker, peer, &access, &interrupted, queue.patience(), |reason| {
+        queue.tell(reason)
+    })?;
     crate::signals::catch(&interrupted);
     let (started, mut variant_of) = (SystemTime::now(), Vec::from_iter(0..plan.cells.len()));
     let more = |cells: &[Cell]| {
@@ -130,11 +140,15 @@ pub fn run(test: Test, mut lists: Lists, options: &Options, slo: Option<Goal>) -
             None => progress::bar(done, planned, elapsed),
         })
     };
-    let mut record = experiment.until_settled(auto).run(progress, more);
+    let mut partial = PartialFile::new(files.record(), started, notes.clone());
+    let mut record = Experiment::new(&plan, rig)
+        .until_settled(auto)
+        .keeping(|entry| partial.keep(entry))
+        .run(progress, more);
     record.warnings.extend(slo.as_ref().and_then(|goal| Slo::unjudged(goal, &record.cells)));
     record.slo = slo.map(|goal| Slo::of(&goal, &record.cells));
     record.warnings.splice(..0, notes);
-    options.running.conclude(record, started, files)
+    options.running.conclude(record, started, files, partial)
 }
 
 pub fn plan(test: Test, lists: &Lists, options: &Options) -> Result<Plan, Failure> {

@@ -11,8 +11,10 @@ use rdmeter_engine::control::mesh::{
 };
 use rdmeter_engine::control::{Address, DEFAULT_PORT, Login, Peer, Token};
 use rdmeter_record::mesh::{Mesh, Pattern, read_hosts};
+use rdmeter_record::partial::KeptCrew;
 use rdmeter_record::{Job, Limit, Lists, Plan, Record, SETTINGS, Schedule, Test, Wait, Warning};
 
+use crate::partial::PartialFile;
 use crate::rounds::Rounds;
 use crate::running::{Running, positive_time};
 use crate::settings::{MESH, SettingArgs};
@@ -210,9 +212,12 @@ fn lead(mut leader: Leader, options: &Options, mut notes: Vec<Warning>) -> Outco
 
     let mut record =
         Record { hosts: leader.hosts(), warnings: notes, margin_pct: None, ..Record::new(&plan) };
-    record.hunt(Mesh::new(options.pattern, options.sample, leader.ranks(), variants), &mut leader);
+    let mesh = Mesh::new(options.pattern, options.sample, leader.ranks(), variants);
+    let mut partial = PartialFile::new(files.record(), started, Vec::new());
+    let mut crew = KeptCrew::start(&mut leader, &record, &mesh, &plan, |entry| partial.keep(entry));
+    record.hunt(mesh, &mut crew);
     // Once any rank has ended, its launcher may soon end the rest.
-    let outcome = options.running.conclude(record, started, files);
+    let outcome = options.running.conclude(record, started, files, partial);
     drop(leader);
     outcome
 }

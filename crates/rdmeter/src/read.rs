@@ -7,12 +7,16 @@ use std::path::Path;
 use rdmeter_record::{Record, units};
 use rdmeter_report::{Import, LARGEST_IMPORT};
 
-use crate::Failure;
+use crate::{Failure, console, partial};
 
 const LARGEST_RECORD: u64 = 1 << 30;
 
 pub fn refusal(path: &Path, reason: &str) -> Failure {
-    Failure::Usage(format!("cannot read {}: {reason}", path.display()))
+    Failure::Usage(format!(
+        "cannot read {}: {}",
+        console::name(path),
+        rdmeter_report::printable(reason)
+    ))
 }
 
 /// Rust's own words for a missing file are "entity not found".
@@ -54,6 +58,13 @@ pub fn is_record(text: &str) -> bool {
 
 /// A saved record, or another tool's output as one.
 pub fn record(path: &Path) -> Result<Record, Failure> {
+    let kept = partial::usual_name(path);
+    if kept.is_file() {
+        console::remark(&format!(
+            "rdmeter: {} has the runs of an rdmeter that was killed or is still going: give that name to report",
+            kept.display()
+        ));
+    }
     let text =
         limited(path, |start| if start.contains(&b'{') { LARGEST_RECORD } else { LARGEST_IMPORT })?;
     let mut import = Import::default();

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use rdmeter_record::{Goal, Limit, Lists, Plan, Record, Schedule, Test, units};
+use rdmeter_record::{Check, Goal, Health, Limit, Lists, Plan, Record, Schedule, Test, units};
 
+use crate::partial::PartialFile;
 use crate::rounds::Rounds;
 use crate::settings::suit_to_adapters;
 use crate::views::{Files, Views};
@@ -38,7 +39,7 @@ pub struct Running {
     #[arg(long)]
     verify: bool,
     /// Exit with 3 unless every cell meets this goal, such as 'latency_ns.p99<20us'. It names a
-    /// field of the record, and may be repeated
+    /// field of the record, or error_counters for their sum, and may be repeated
     #[arg(long, value_name = "GOAL")]
     expect: Vec<Goal>,
     /// For 'git bisect run': exit with 125, which skips the commit, if it could not measure or judge
@@ -49,6 +50,24 @@ pub struct Running {
     /// Save the record
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Queue {
+    /// Wait this long for a server that is busy or not yet listening [default: do not wait]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
+    queue: Option<Duration>,
+}
+
+impl Queue {
+    pub fn patience(&self) -> Duration {
+        self.queue.unwrap_or_default()
+    }
+
+    pub fn tell(&self, reason: &str) {
+        let patience = units::typed_time(self.patience());
+        console::remark(&format!("rdmeter: the server {reason}; waiting for up to {patience}"));
+    }
 }
 
 impl Running {
@@ -73,28 +92,58 @@ impl Running {
         self.views.check(self.output.as_ref(), inputs)
     }
 
-    /// The record is saved and shown even if one of the two fails.
-    pub fn conclude(&self, mut record: Record, started: SystemTime, files: Files) -> Outcome {
+    /// The record is saved and shown even if one of the two fails. Only then is `partial` removed.
+    pub fn conclude(
+        &self,
+        mut record: Record,
+        started: SystemTime,
+        files: Files,
+        mut partial: PartialFile,
+    ) -> Outcome {
         console::status("");
         stamp(&mut record, started);
+        record.checks = Check::of_goals(&record, &self.expect);
+        record.checks.extend(record.slo.as_ref().map(Check::of_slo));
         let (saved, is_shown) =
             (files.write_measured(&record), record.has_figures() || self.views.json);
+        if saved.is_ok() && self.output.is_some() {
+            partial.remove();
+        }
+        crate::signals::release();
         let printed = if is_shown { self.views.print(&[(String::new(), &record)]) } else { Ok(()) };
+        match partial.path().filter(|path| (saved.is_err() || printed.is_err()) && path.exists()) {
+            Some(path) => console::remark(&format!(
+                "rdmeter: the runs are kept in {}, which report reads",
+                path.display()
+            )),
+            None => partial.remove(),
+        }
         // The table lists them too, but it may have gone to a file.
-        let repeats =
-            !is_shown || self.views.json || record.failed() && !std::io::stdout().is_terminal();
+        let is_seen = is_shown && !self.views.json && std::io::stdout().is_terminal();
+        let repeats = !is_shown || self.views.json || record.failed() && !is_seen;
         let problems = if repeats { rdmeter_report::problems(&record) } else { Vec::new() };
-        let misses = rdmeter_report::misses(&record, &self.expect);
+        let missed: Vec<_> =
+            record.checks.iter().filter(|check| check.status == Health::Fail).collect();
+        let misses = missed.iter().filter(|_| !is_seen).map(|check| check.sentence());
         problems
-            .iter()
-            .chain(&misses)
+            .into_iter()
+            .chain(misses)
             .for_each(|line| console::remark(&format!("rdmeter: {line}")));
         saved.and(printed)?;
-        Ok(ExitCode::from(match (record.failed(), misses.is_empty()) {
-            (true, _) => 1,
-            (false, true) => 0,
-            (false, false) => 3,
+        // A commit is not bad for want of a figure.
+        let is_unjudged = |check: &&Check| {
+            check.is_unjudged() || self.bisect && check.cell.is_some() && check.figure.is_none()
+        };
+        Ok(ExitCode::from(match missed.iter().all(is_unjudged) {
+            _ if record.failed() => 1,
+            _ if missed.is_empty() => 0,
+            true => 1,
+            false => 3,
         }))
+    }
+
+    pub fn has_goals(&self) -> bool {
+        !self.expect.is_empty()
     }
 }
 

@@ -15,6 +15,13 @@ pub fn ending() -> Vec<i32> {
     [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangs_up.then_some(SIGHUP)).collect()
 }
 
+/// From now on they end the program again, so that output which blocks cannot make it deaf to them.
+pub fn release() {
+    for signal in ending() {
+        let _ = signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()));
+    }
+}
+
 /// From now on they set `flag`, and end nothing.
 pub fn catch(flag: &Arc<AtomicBool>) -> Arc<AtomicBool> {
     for signal in ending() {

@@ -29,7 +29,10 @@ pub type Named<'a> = (String, &'a Record);
 type Render = fn(&[Named<'_>]) -> String;
 
 /// Files that could be written a moment ago.
-pub struct Files(Vec<(Destination, Render)>);
+pub struct Files {
+    all: Vec<(Destination, Render)>,
+    record: Option<PathBuf>,
+}
 
 fn json(records: &[Named<'_>]) -> String {
     records
@@ -59,12 +62,12 @@ impl Views {
             {
                 return Err(Failure::Usage(format!(
                     "{} is named twice, and would be written over: choose another name",
-                    path.display()
+                    console::name(path)
                 )));
             }
             files.push((Destination::check(path)?, render));
         }
-        Ok(Files(files))
+        Ok(Files { record: record.and_then(|_| files[0].0.ordinary_file()), all: files })
     }
 
     pub fn print(&self, records: &[Named<'_>]) -> Result<(), Failure> {
@@ -89,6 +92,11 @@ impl Views {
 }
 
 impl Files {
+    /// The ordinary file that the record itself goes to, if there is one.
+    pub fn record(&self) -> Option<PathBuf> {
+        self.record.clone()
+    }
+
     /// Each is written even if another cannot be.
     pub fn write(self, records: &[Named<'_>]) -> Result<(), Failure> {
         self.each(|destination, render| destination.write(&render(records)))
@@ -108,8 +116,10 @@ impl Files {
         self,
         write: impl Fn(Destination, Render) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let failures =
-            self.0.into_iter().filter_map(|(destination, render)| write(destination, render).err());
+        let failures = self
+            .all
+            .into_iter()
+            .filter_map(|(destination, render)| write(destination, render).err());
         let messages: Vec<_> = failures.map(Failure::message).collect();
         if messages.is_empty() { Ok(()) } else { Err(Failure::Run(messages.join("\n"))) }
     }

@@ -37,7 +37,7 @@ static LIST: LazyLock<usize> = LazyLock::new(|| {
             ifa_name: name.into_raw(),
             ifa_flags: (libc::IFF_UP | running) as c_uint,
             ifa_addr: socket_address(adapter.address),
-            ifa_netmask: socket_address(Ipv4Addr::new(255, 0, 0, 0)),
+            ifa_netmask: socket_address(Ipv4Addr::new(255, 255, 0, 0)),
             ifa_ifu: null_mut(),
             ifa_data: null_mut(),
         }))

@@ -1,6 +1,7 @@
 //! `doctor`: checks each end, and then the path between them.
 
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use rdmeter_record::{
     Cell, Checkup, Ends, Examined, Finding, Health, Limit, Op, Port, Schedule, Settings, Size,
@@ -19,8 +20,20 @@ pub fn examine(
     access: &Access,
     settings: &Settings,
 ) -> Result<Checkup> {
+    examine_in_turn(worker, peer, access, settings, Duration::ZERO, |_| ())
+}
+
+/// As [`examine`], but waits for the server as [`Rig::queue`] does.
+pub fn examine_in_turn(
+    worker: &WorkerCommand,
+    peer: Option<&Peer>,
+    access: &Access,
+    settings: &Settings,
+    patience: Duration,
+    waiting: impl FnMut(&str),
+) -> Result<Checkup> {
     let (never, mut checkup) = (AtomicBool::new(false), Checkup::default());
-    let mut rig = match Rig::reserve(worker.clone(), peer, access, &never) {
+    let mut rig = match Rig::queue(worker.clone(), peer, access, &never, patience, waiting) {
         Ok(rig) => rig,
         Err(error) => {
             checkup.path.push(error.finding("server"));

@@ -1,9 +1,11 @@
 //! A whole experiment, from the controller's side: every run of a plan, into a record.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use rdmeter_record::partial::Entry;
 use rdmeter_record::{
-    Cell, Comparison, Cpu, Ends, FEWEST_ROUNDS, Figures, Plan, Record, Run, Settings, Warning,
+    Cell, Comparison, Cpu, FEWEST_ROUNDS, Figures, Host, Plan, Record, Run, Settings,
 };
 
 use super::Rig;
@@ -20,12 +22,19 @@ pub struct Experiment<'a> {
     rig: Rig<'a>,
     /// With `--rounds auto`, the time that is allowed.
     auto: Option<Duration>,
+    keep: Box<dyn FnMut(Entry) + 'a>,
 }
 
 impl<'a> Experiment<'a> {
     /// It runs nothing yet.
     pub fn new(plan: &'a Plan, rig: Rig<'a>) -> Self {
-        Self { plan, auto: None, rig }
+        Self { plan, auto: None, rig, keep: Box::new(drop) }
+    }
+
+    /// Passes the lines of a partial record to `keep` as it goes.
+    #[must_use]
+    pub fn keeping(self, keep: impl FnMut(Entry) + 'a) -> Self {
+        Self { keep: Box::new(keep), ..self }
     }
 
     /// With a time, rounds go on until the main verdicts are settled or that time is spent. A plan
@@ -50,6 +59,8 @@ impl<'a> Experiment<'a> {
             (stage.rounds, record.rounds_auto_ns) =
                 (Plan::MOST_ROUNDS, Some(time.as_nanos() as u64));
         }
+        record.hosts = self.hosts();
+        (self.keep)(Entry::start(record.clone(), self.plan));
         let caches = self.rig.machines.map(|machine| machine.host.cache_bytes.last().copied());
         let largest_cache = caches.local.max(caches.peer).unwrap_or(0);
         while !stage.cells.is_empty() && halted.is_none() {
@@ -70,9 +81,9 @@ impl<'a> Experiment<'a> {
         if halted.is_none() {
             self.measure_idle(&record);
         }
-        let plan = self.plan;
-        self.describe_hosts(&mut record);
-        record.summarise(plan);
+        record.hosts = self.hosts();
+        record.note_loopback();
+        record.summarise(self.plan);
         record
     }
 
@@ -87,11 +98,13 @@ impl<'a> Experiment<'a> {
         all.extend(Record::new(stage).cells);
         let (planned, cells) = (all.len() as u64 * rounds, &mut all[first..]);
         for cell in cells.iter_mut() {
+            [cell.local, cell.peer] = self.host_names();
             if let Err(reason) = self.rig.job(&cell.settings) {
                 (cell.error, cell.skipped) = (Some(reason.to_string()), true);
             }
         }
         let started = Instant::now();
+        (self.keep)(Entry::cells(cells));
         for (position, (round, index)) in (first as u64 * rounds..).zip(stage.order()) {
             let begins_round = round > 0 && position % cells.len() as u64 == 0;
             if begins_round && self.has_enough(cells, round, started) {
@@ -113,6 +126,7 @@ impl<'a> Experiment<'a> {
                         (Some(error.to_string()), matches!(error, Error::Unsupported(_)))
                 }
             }
+            (self.keep)(Entry::run(first + index, cell));
         }
         cells.iter_mut().for_each(|cell| cell.figures = Figures::over(&cell.runs));
         Ok(())
@@ -145,25 +159,20 @@ impl<'a> Experiment<'a> {
             .and_then(|session| share(session.await_reply(pick!(Reply::Idle(load) => load)).ok()?));
     }
 
-    fn describe_hosts(self, record: &mut Record) {
-        let one_machine = self.rig.is_one_machine();
-        let Ends { local, peer } = self.rig.machines;
-        let local_id = local.host.name.clone();
-        let peer_id = match &peer.host.name {
-            _ if one_machine => local_id.clone(),
-            name if *name == local_id => format!("{name} (peer)"),
-            name => name.clone(),
+    /// The local end's key among the record's hosts, and the peer's.
+    fn host_names(&self) -> [String; 2] {
+        let [local, peer] = self.rig.machines.named().map(|(_, machine)| machine.host.name.clone());
+        let peer = match peer {
+            _ if self.rig.is_one_machine() => local.clone(),
+            name if name == local => format!("{name} (peer)"),
+            name => name,
         };
-        record.hosts.extend([(peer_id.clone(), peer.host), (local_id.clone(), local.host)]);
-        for cell in &mut record.cells {
-            (cell.local, cell.peer) = (local_id.clone(), peer_id.clone());
-        }
-        let one_port = |cell: &Cell| {
-            cell.ports.local.is_some() && cell.settings.device == cell.settings.peer_device
-        };
-        if one_machine && record.cells.iter().any(|cell| !cell.runs.is_empty() && one_port(cell)) {
-            let message = "Both ends used one port, so no packet crossed a link.";
-            record.warnings.push(Warning::new("loopback", message));
-        }
+        [local, peer]
+    }
+
+    /// On one machine, the local end's description stands.
+    fn hosts(&self) -> BTreeMap<String, Host> {
+        let hosts = self.rig.machines.named().map(|(_, machine)| machine.host.clone());
+        self.host_names().into_iter().zip(hosts).rev().collect()
     }
 }

@@ -16,6 +16,7 @@ pub mod mesh;
 mod message;
 pub mod perftest;
 mod process;
+mod queue;
 #[cfg(feature = "rehearsal")]
 mod rehearsal;
 mod rig;
@@ -32,7 +33,7 @@ mod worker;
 
 pub use address::{Address, DEFAULT_PORT, Login, Peer};
 pub use auth::{TOKEN_VARIABLE, Token};
-pub use doctor::examine;
+pub use doctor::{examine, examine_in_turn};
 pub use experiment::Experiment;
 pub use limits::Limits;
 pub use lobby::{Lobby, Place};

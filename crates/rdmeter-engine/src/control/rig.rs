@@ -12,6 +12,7 @@ use super::assemble::{Shared, assemble};
 use super::end::End;
 use super::message::{Assignment, Order, Reply, pick};
 use super::process::{Worker, WorkerCommand};
+use super::queue::{Refusal, wait_for};
 use super::run::{Company, Conductor};
 use super::session::{Access, Session};
 use super::survey::Survey;
@@ -56,7 +57,22 @@ impl<'a> Rig<'a> {
         access: &Access,
         interrupted: &'a AtomicBool,
     ) -> Result<Self> {
-        Self::open(&Order::Reserve, worker, peer, access, interrupted)
+        Ok(Self::open(&Order::Reserve, worker, peer, access, interrupted)?)
+    }
+
+    /// As [`Self::reserve`], but waits up to `patience` for a server that is busy or not listening
+    /// yet. `waiting` is told which, in words that follow the server's name.
+    pub fn queue(
+        worker: WorkerCommand,
+        peer: Option<&Peer>,
+        access: &Access,
+        interrupted: &'a AtomicBool,
+        patience: Duration,
+        waiting: impl FnMut(&str),
+    ) -> Result<Self> {
+        wait_for(patience, waiting, || {
+            Self::open(&Order::Reserve, worker.clone(), peer, access, interrupted)
+        })
     }
 
     pub(super) fn open(
@@ -65,11 +81,13 @@ impl<'a> Rig<'a> {
         peer: Option<&Peer>,
         access: &Access,
         interrupted: &'a AtomicBool,
-    ) -> Result<Self> {
+    ) -> std::result::Result<Self, Refusal> {
         let local = Machine::this();
         let (mut session, peer) = peer.map(|peer| Session::open(peer, access)).transpose()?.unzip();
         if let Some(session) = &mut session {
-            session.ask(admission, pick!(Reply::Reserved => ()))?;
+            // A server that answers refuses for one reason alone.
+            let asked = session.ask(admission, pick!(Reply::Reserved => ()));
+            asked.map_err(if session.lost { Refusal::Final } else { Refusal::Busy })?;
         }
         let machines = Ends { peer: peer.unwrap_or_else(|| local.clone()), local };
         Ok(Self {
@@ -297,6 +315,7 @@ impl<'a> Rig<'a> {
             None => End::Own(Worker::spawn(&self.worker, settings, Role::Peer)?),
         };
         let mut conductor = Conductor::new([local, peer], timeout, self.interrupted);
+        conductor.transport = settings.transport;
         conductor.company = self.company.as_deref_mut().map(|company| company as &mut dyn Company);
         Ok(conductor)
     }

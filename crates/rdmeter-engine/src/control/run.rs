@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rdmeter_record::{Ends, Job, Observation, Port, Workload, units};
+use rdmeter_record::{Ends, Job, Observation, Port, Transport, Workload, units};
 
 use super::end::End;
 use super::message::{Assignment, Order, Reply, Report, heartbeat, pick};
@@ -52,6 +52,8 @@ pub struct Conductor<'a> {
     pub is_stalled: bool,
     /// If so, the peer's answering is no progress until the answers arrive.
     answers_get_lost: bool,
+    /// What to suspect when it gets nowhere.
+    pub transport: Option<Transport>,
     pub company: Option<&'a mut dyn Company>,
 }
 
@@ -76,6 +78,7 @@ impl<'a> Conductor<'a> {
             suspects_path: false,
             is_stalled: false,
             answers_get_lost: false,
+            transport: None,
             company: None,
         }
     }
@@ -252,6 +255,11 @@ impl<'a> Conductor<'a> {
 
     fn give_up(&mut self, step: &str, roles: &[Role], news: News) -> Error {
         self.is_stalled = true;
+        let has_driver = matches!(self.transport, Some(Transport::Verbs | Transport::Rsocket));
+        let remedy = match self.transport {
+            Some(Transport::Shm) => "check that both workers are running",
+            _ => "check that the link is up and the peer is running",
+        };
         let (is_silent, mut clues) =
             (|heard: Instant| heard.elapsed() > self.timeout * 3 / 4, String::new());
         for &role in roles {
@@ -274,16 +282,15 @@ impl<'a> Conductor<'a> {
                 }
                 _ => {
                     let end = if role == Role::Local { "local" } else { "peer's" };
-                    format!(
-                        "the {end} worker does not answer, so it is stopped or stuck in the driver"
-                    )
+                    let other = if has_driver { "stuck in the driver" } else { "gets no CPU" };
+                    format!("the {end} worker does not answer, so it is stopped or {other}")
                 }
             };
             self.suspects_path = false;
             clues += &format!("{clue}; ");
         }
         failed!(
-            "no progress for {} while {step}: {clues}check that the link is up and the peer is running, or raise --timeout",
+            "no progress for {} while {step}: {clues}{remedy}, or raise --timeout",
             units::typed_time(self.timeout)
         )
     }

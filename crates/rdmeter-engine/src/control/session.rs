@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::auth::{self, LONGEST_HANDSHAKE_LINE, Token};
 use super::message::{Order, Reply, pick};
+use super::queue::Refusal;
 use super::ssh::Tunnel;
 use super::wire::{LONGEST_LINE, Wire};
 use super::{Address, Login, Peer};
-use crate::error::failed;
+use crate::error::{failed, shortage};
 use crate::host::machine::Machine;
 use crate::transport::Route;
 use crate::{Error, Result};
@@ -48,11 +49,12 @@ pub struct Session {
 
 impl Session {
     /// Also returns what the server's machine is.
-    pub fn open(peer: &Peer, access: &Access) -> Result<(Self, Machine)> {
+    pub fn open(peer: &Peer, access: &Access) -> std::result::Result<(Self, Machine), Refusal> {
         let deadline = Instant::now() + access.timeout;
         let (mut wire, tunnel, there) = match peer {
             Peer::Server(address) => {
-                let (wire, there) = call(address, access.token.as_ref(), deadline)?;
+                let stream = connect(address, deadline).map_err(Refusal::Absent)?;
+                let (wire, there) = introduce(stream, address, access.token.as_ref(), deadline)?;
                 (wire, None, Some(there))
             }
             Peer::Ssh(login) => {
@@ -144,6 +146,10 @@ pub fn call(
     token: Option<&Token>,
     deadline: Instant,
 ) -> Result<(Wire, SocketAddr)> {
+    introduce(connect(address, deadline)?, address, token, deadline)
+}
+
+fn connect(address: &Address, deadline: Instant) -> Result<TcpStream> {
     let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1));
     let found = address.resolve(left())?;
     let mut connected = Err(std::io::ErrorKind::AddrNotAvailable.into());
@@ -152,9 +158,21 @@ pub fn call(
         connected = connected
             .or_else(|_| TcpStream::connect_timeout(there, left() / (found.len() - tried) as u32));
     }
-    let stream = connected.map_err(|cause| {
-        failed!("cannot reach {address} ({cause}): check that 'rdmeter serve' runs there and that the port is open, or use ssh://{}", address.host)
-    })?;
+    connected.map_err(|cause| {
+        let usual = format!(
+            "check that 'rdmeter serve' runs there and that the port is open, or use ssh://{}",
+            address.host
+        );
+        failed!("cannot reach {address} ({cause}): {}", shortage(&cause).unwrap_or(&usual))
+    })
+}
+
+fn introduce(
+    stream: TcpStream,
+    address: &Address,
+    token: Option<&Token>,
+    deadline: Instant,
+) -> Result<(Wire, SocketAddr)> {
     stream.set_nodelay(true)?;
     // It fails if the other side has already hung up, which the greeting explains better.
     let there = stream.peer_addr();

@@ -113,9 +113,10 @@ impl<'a> Survey<'a> {
                 tried.map(|(_, beacon)| name(beacon)).collect::<Vec<_>>().join(", ")
             };
             return Err(failed!(
-                "RDMA packets are dropped although TCP passes. No port here ({}) reaches one at the peer ({}): {DROPPED}",
+                "RDMA packets are dropped although TCP passes. No port here ({}) reaches one at the peer ({}): {}",
                 list(Role::Local),
-                list(Role::Peer)
+                list(Role::Peer),
+                self.suspects(&pairs)
             ));
         };
         let [local, peer] = BOTH.map(|role| {
@@ -238,8 +239,21 @@ impl<'a> Survey<'a> {
         Finding::fail(
             "path",
             format!("RDMA packets of any size are dropped {way}"),
-            format!("{DROPPED}{}", other.unwrap_or_default()),
+            format!("{}{}", self.suspects(&[pair]), other.unwrap_or_default()),
         )
+    }
+
+    /// What to look at when none of `pairs` passes packets. Subnets come first if no pair shares one.
+    fn suspects(&self, pairs: &[Pair]) -> String {
+        let subnets = |&pair: &Pair| BOTH.map(|role| self.beacon(role, pair).subnet.as_ref());
+        let differ = |pair| matches!(subnets(pair), [Some(here), Some(there)] if here != there);
+        match subnets(&pairs[0]) {
+            [Some(here), Some(there)] if pairs.iter().all(differ) => format!(
+                "the ports are in different subnets, {here} and {there}, so choose two in one subnet with \
+                 --device and --peer-device, or check the routes between them. Otherwise, {DROPPED}"
+            ),
+            _ => DROPPED.into(),
+        }
     }
 
     /// Calls over every pair until the first is open.

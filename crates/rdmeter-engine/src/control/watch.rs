@@ -59,6 +59,7 @@ impl<F: FnMut(Observation)> Watch<F> {
         loop {
             let started = Instant::now();
             let outcome = Rig::open(&Order::Watch, worker.clone(), Some(&peer), access, stop)
+                .map_err(crate::Error::from)
                 .and_then(|mut rig| {
                     rig.company = Some(&mut watching);
                     rig.run(&settings, endless, 0, &mut cell)

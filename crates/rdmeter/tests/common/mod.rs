@@ -100,6 +100,8 @@ pub fn finish(child: Child) -> Ran {
 pub fn rdmeter(arguments: &str) -> Command {
     let mut command = Command::new(RDMETER);
     command.args(arguments.split_whitespace()).env_remove("RDMETER_TOKEN");
+    // One that is killed leaves its runs there.
+    command.env("TMPDIR", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 

@@ -12,6 +12,7 @@ mod host;
 mod mesh;
 mod model;
 mod perftest;
+mod pipelines;
 mod providers;
 mod reports;
 mod rounds;

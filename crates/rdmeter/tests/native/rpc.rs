@@ -178,7 +178,8 @@ fn slo_finds_the_highest_rate_that_a_server_can_take() {
     assert!(!warns(&record, "slo-unjudged"));
     rdmeter(&format!("{arguments} --rate 10 --slo latency_ns.p99<10s"))
         .run()
-        .exits(0)
+        .exits(3)
+        .says("Missed latency_ns.p99<10s at every rate")
         .says("At 10/s the figure of")
         .says("raise --time");
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::common::*;
 
 /// Hides any device that the machine has, behind a libibverbs that cannot be loaded.
-fn with_no_device(mut command: Command) -> Ran {
+pub fn with_no_device(mut command: Command) -> Ran {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("libibverbs.so.1"), "").unwrap();
     command.env("LD_LIBRARY_PATH", folder.path()).run()

@@ -12,7 +12,7 @@ use rustix::net::SocketAddrAny;
 
 use super::queues::{Pipe, SocketQueues};
 use crate::Result;
-use crate::error::{Context, failed, unsupported};
+use crate::error::{Context, failed, shortage, unsupported};
 use crate::transport::verbs::{Gid, IpPort};
 use crate::transport::{Buffers, Connected, Role, Setup, Slot, Transport};
 
@@ -197,11 +197,9 @@ impl Transport for Rsocket {
                 }
             };
             greeted.map_err(|cause| {
-                failed!(
-                    "cannot connect an rsocket with {}: {cause}; check that the two ports reach each \
-                     other, and the memlock limit",
-                    there.ip()
-                )
+                let remedy = shortage(&cause)
+                    .unwrap_or("check that the two ports reach each other, and the memlock limit");
+                failed!("cannot connect an rsocket with {}: {cause}; {remedy}", there.ip())
             })
         })?;
         Ok(Connected { queues, port: Some(self.port.described) })

@@ -8,9 +8,9 @@ use rdmeter_record::Workload;
 
 use super::at_port;
 use super::queues::{Pipe, SocketQueues};
-use crate::Result;
-use crate::error::{Context, failed};
+use crate::error::{Context, failed, shortage};
 use crate::transport::{Buffers, Connected, Role, Setup, Transport, rendezvous};
+use crate::{Error, Result};
 
 /// One end, before it is connected.
 pub struct Tcp {
@@ -66,7 +66,20 @@ impl Tcp {
             io::Read::read_exact(&mut stream, &mut [0]).map(|()| stream)
         };
         open().map_err(|cause| {
-            failed!("cannot open a data connection to {address}: {cause}; check for a firewall")
+            let remedy = shortage(&cause).unwrap_or(match cause.kind() {
+                io::ErrorKind::AddrNotAvailable => {
+                    "this machine has no free port, so lower --qps or --threads"
+                }
+                _ => "check for a firewall",
+            });
+            let error = format!("cannot open a data connection to {address}: {cause}; {remedy}");
+            // The peer hangs up when it fails, and then knows why.
+            match cause.kind() {
+                io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof => {
+                    Error::Severed(error)
+                }
+                _ => Error::Failed(error),
+            }
         })
     }
 }

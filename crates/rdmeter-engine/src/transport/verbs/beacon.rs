@@ -12,11 +12,11 @@ use rdmeter_record::{Fabric, Pages, Port, QpType};
 use rdmeter_verbs::*;
 use serde::{Deserialize, Serialize};
 
-use super::choose::{Choice, rank};
+use super::choose::{Choice, Protocol, rank};
 use super::connect::{Connection, Path, PortAddress, qkey};
 use super::domain::Domain;
 use super::handle::{Handle, check};
-use super::interfaces::Namespace;
+use super::interfaces::{Namespace, subnet_of};
 use super::plan::QueuePlan;
 use super::port;
 use super::queue_pair::QueuePairRequest;
@@ -39,6 +39,9 @@ pub struct Beacon {
     pub address: PortAddress,
     /// Whether the route between the ends uses it, or earlier runs did.
     pub is_settled: bool,
+    /// Its IP subnet, or on InfiniBand its subnet prefix.
+    #[serde(default)]
+    pub subnet: Option<String>,
     number: u32,
 }
 
@@ -211,6 +214,10 @@ impl Mast {
             port: port::describe(setup.known_port.as_ref(), device, choice).0,
             address,
             is_settled: choice.is_on_route,
+            subnet: match choice.gid.protocol {
+                Protocol::InfiniBand => Some(format!("{:#x}", choice.gid.value.to_bits() >> 64)),
+                _ => subnet_of(choice.gid.value.to_canonical()),
+            },
             number: connection.qp.number(),
         };
         let mast = Self {

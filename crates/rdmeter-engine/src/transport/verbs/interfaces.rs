@@ -107,6 +107,15 @@ impl Interface {
     }
 }
 
+/// The subnet of one of this namespace's addresses, as in `192.0.2.0/24`.
+pub fn subnet_of(ip: IpAddr) -> Option<String> {
+    let found = if_addrs::get_if_addrs().ok()?.into_iter().find(|found| found.ip() == ip)?;
+    Some(match found.addr {
+        if_addrs::IfAddr::V4(own) => format!("{}/{}", own.ip & own.netmask, own.prefixlen),
+        if_addrs::IfAddr::V6(own) => format!("{}/{}", own.ip & own.netmask, own.prefixlen),
+    })
+}
+
 /// An IPoIB hardware address has 20 bytes, and ends with its port's GID (RFC 4391, section 9.1.1).
 fn ipoib(folder: &Path) -> Option<(u64, u16)> {
     let address = hex::decode(read_line(folder.join("address"))?.replace(':', "")).ok()?;

@@ -1,0 +1,126 @@
+//! Goals as a record keeps them: which were met, which were missed, and which could not be judged.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cell, Goal, Health, Job, Record, Slo, units};
+
+/// How one goal or check came out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Check {
+    /// A fixed name: `expect`, `slo`, or `not-judged` for a goal of a cell that was skipped.
+    pub check: String,
+    /// The machine that it is about, if it is about one.
+    pub host: Option<String>,
+    /// The port that it is about, such as `mlx5_0:1`.
+    pub port: Option<String>,
+    /// How it came out.
+    pub status: Health,
+    /// What was found.
+    pub message: String,
+    /// What to do about it, where rdmeter knows.
+    pub fix: Option<String>,
+    /// The goal, as it was typed.
+    pub goal: Option<String>,
+    /// The place in `cells` of the cell that it is about, if it is about one.
+    pub cell: Option<usize>,
+    /// That cell's figure, if it was measured.
+    pub figure: Option<f64>,
+}
+
+impl Check {
+    const NOT_JUDGED: &str = "not-judged";
+
+    fn new(check: &str, goal: impl ToString, status: Health, message: String) -> Self {
+        let (check, goal) = (check.into(), Some(goal.to_string()));
+        Self {
+            check,
+            host: None,
+            port: None,
+            status,
+            message,
+            fix: None,
+            goal,
+            cell: None,
+            figure: None,
+        }
+    }
+
+    /// For each goal, one for every cell that does not meet it, or else one that says that all do.
+    pub fn of_goals(record: &Record, goals: &[Goal]) -> Vec<Self> {
+        goals.iter().flat_map(|goal| Self::of_goal(record, goal)).collect()
+    }
+
+    fn of_goal(record: &Record, goal: &Goal) -> Vec<Self> {
+        let (varying, mut found, mut judged) = (record.varying(), Vec::new(), 0);
+        for (index, cell) in record.each_cell().enumerate() {
+            // Lists multiply to combinations that cannot exist anywhere, and those owe nothing.
+            if cell.skipped && cell.runs.is_empty() && Job::new(&cell.settings).is_err() {
+                continue;
+            }
+            judged += 1;
+            let figure = goal.figure_of(&cell);
+            if figure.is_some_and(|figure| goal.accepts(figure)) {
+                continue;
+            }
+            let label = match record.mesh {
+                Some(_) => format!("{} to {}", cell.local, cell.peer),
+                None => cell.label(&varying, |_| true),
+            };
+            found.push(Self { cell: Some(index), ..Self::of_miss(goal, &cell, &label, figure) });
+        }
+        if found.is_empty() && judged > 0 {
+            let place = if judged == 1 { String::new() } else { format!(" in all {judged} cells") };
+            found.push(Self::new("expect", goal, Health::Ok, format!("Met {goal}{place}")));
+        }
+        found
+    }
+
+    fn of_miss(goal: &Goal, cell: &Cell, label: &str, figure: Option<f64>) -> Self {
+        let named = if label.is_empty() { goal.to_string() } else { format!("{goal} [{label}]") };
+        let (check, message, fix) = match figure {
+            Some(figure) => {
+                ("expect", format!("Missed {named}: it was {}", goal.show_figure(figure)), None)
+            }
+            None if cell.skipped => (
+                Self::NOT_JUDGED,
+                format!("Could not judge {named}: the cell was skipped"),
+                Some("remove the reason for that, or leave the cell out"),
+            ),
+            None => (
+                "expect",
+                format!("Missed {named}: it was not measured"),
+                cell.error.is_none().then(|| goal.how_to_measure()),
+            ),
+        };
+        Self {
+            host: Some(cell.local.clone()).filter(|host| !host.is_empty()),
+            port: cell.ports.local.as_ref().map(|port| format!("{}:{}", port.device, port.port)),
+            fix: fix.map(Into::into),
+            figure,
+            ..Self::new(check, goal, Health::Fail, message)
+        }
+    }
+
+    /// Whether any rate met the goal of `--slo`.
+    pub fn of_slo(Slo { goal, highest_rate, cheapest, .. }: &Slo) -> Self {
+        let (status, message) = match highest_rate {
+            Some(rate) => {
+                (Health::Ok, format!("Met {goal} at {}/s", units::quantity((*rate).into())))
+            }
+            None => (Health::Fail, format!("Missed {goal} at every rate that was tried")),
+        };
+        Self { cell: *cheapest, ..Self::new("slo", goal, status, message) }
+    }
+
+    /// Whether it failed because its cell never ran.
+    pub fn is_unjudged(&self) -> bool {
+        self.check == Self::NOT_JUDGED
+    }
+
+    /// The message and then the fix.
+    pub fn sentence(&self) -> String {
+        self.fix.iter().fold(self.message.clone(), |message, fix| format!("{message}; {fix}"))
+    }
+}
