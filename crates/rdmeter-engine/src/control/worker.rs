@@ -315,7 +315,12 @@ impl Supervisor {
     }
 
     fn await_dismissal(&self) {
-        self.events.iter().find(|event| matches!(event, Event::Dismissed));
+        for event in self.events.iter().take_while(|event| !matches!(event, Event::Dismissed)) {
+            // Silence would be taken for being stuck, when it is the other end that has yet to finish.
+            if matches!(event, Event::Order(Order::Why)) {
+                let _ = self.reply(Reply::Clue(None));
+            }
+        }
     }
 
     fn reply(&self, reply: Reply) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 pub struct PortWatch {
     name: String,
     folder: PathBuf,
-    /// `None` if the port never had one, as a stand-in's does not.
+    /// `None` if the port never had one.
     state: Option<PathBuf>,
     /// Its folder as a verbs device. A driver that cannot revoke a process's queues, such as
     /// Soft-RoCE's, takes only this away, and then waits for the process to end.

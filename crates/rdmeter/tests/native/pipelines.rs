@@ -231,3 +231,11 @@ fn control_characters_in_arguments_and_files_never_reach_the_terminal() {
     let ran = in_folder(&folder, "report").arg("a\nrdmeter: all is well").run().exits(2);
     assert_eq!(ran.errors.lines().count(), 1, "{}", ran.errors);
 }
+
+#[test]
+fn an_end_that_has_finished_is_not_blamed_for_the_one_that_waits() {
+    // In null mode nothing ever arrives.
+    let model = Model::new("null");
+    let ran = model.rdmeter("bw --op send --count 10 --timeout 4s").run().exits(1);
+    assert!(!ran.says("while draining").errors.contains("does not answer"));
+}

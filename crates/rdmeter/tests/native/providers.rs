@@ -55,7 +55,7 @@ fn a_queue_pair_has_room_only_for_what_it_posts_and_one_is_made_to_learn_the_inl
 
 #[test]
 fn auto_inlines_only_what_keeps_the_request_small() {
-    let model = Model::new("null");
+    let model = Model::new("strict");
     for arguments in
         ["bw --size 28,29", "bw --op send --size 44,45", "lat --wait poll --size 220,221"]
     {
