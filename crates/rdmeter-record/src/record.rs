@@ -150,7 +150,9 @@ impl FromStr for Record {
             mesh: Option<serde_json::Value>,
         }
         if crate::partial::is_partial(text) {
-            return crate::partial::read(text);
+            let record = crate::partial::read(text)?;
+            crate::damage::check(&record).map_err(|cause| format!("it is damaged ({cause})"))?;
+            return Ok(record);
         }
         let remedy = "save one with -o";
         match serde_json::from_str::<Heading>(text) {
