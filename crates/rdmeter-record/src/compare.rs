@@ -153,6 +153,9 @@ pub struct Comparison {
     pub spread_pct: Option<f64>,
     /// If it is inconclusive, about how many rounds would settle it, whatever the true ratio is.
     pub rounds_needed: Option<u32>,
+    /// Whether either cell was disturbed, so that the verdict may be the disturbance's doing.
+    #[serde(default)]
+    pub disturbed: bool,
 }
 
 impl Comparison {
@@ -197,6 +200,8 @@ impl Comparison {
                 baseline: pair.baseline,
                 candidate: pair.candidate,
                 setting: pair.setting.map(Into::into),
+                disturbed: cells[pair.baseline].is_disturbed()
+                    || cells[pair.candidate].is_disturbed(),
                 metric: metric.key.into(),
                 before,
                 after,

@@ -82,6 +82,9 @@ pub struct Cell {
     /// Whether `error` says that the cell cannot run here, which is no failure.
     #[serde(default)]
     pub skipped: bool,
+    /// What disturbed it at each end, if anything did at either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disturbed: Option<Ends<Option<crate::Disturbance>>>,
     /// The RDMA ports that it used.
     #[serde(default)]
     pub ports: Ends<Option<Port>>,
@@ -112,6 +115,9 @@ pub struct Run {
     pub lag_histogram: Option<Histogram>,
     /// A stream's deliveries over time.
     pub series: Option<Series>,
+    /// What competed for each end's CPUs. Null at an end whose device does all its work.
+    #[serde(default)]
+    pub contention: Ends<Option<crate::Contention>>,
 }
 
 impl Default for Record {
@@ -227,6 +233,7 @@ impl Record {
     pub fn summarise(&mut self, plan: &Plan) {
         for cell in &mut self.cells {
             cell.figures = Figures::over(&cell.runs);
+            cell.disturbed = cell.is_disturbed().then(|| cell.disturbances());
         }
         let is_sequential = self.rounds_auto_ns.is_some();
         self.comparisons = Comparison::judged(&self.cells, &plan.pairs, plan.margin, is_sequential);

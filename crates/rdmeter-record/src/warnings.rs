@@ -57,6 +57,8 @@ impl Warning {
 
 pub(crate) fn find(record: &Record) -> Vec<Warning> {
     let (mut found, varying) = (about_the_setup(record), record.varying());
+    found
+        .extend(crate::disturbance::warnings(&record.cells, |cell| cell.label(&varying, |_| true)));
     for cell in record.cells.iter().filter(|cell| !cell.runs.is_empty()) {
         let mut about_cell = about_cell(cell).into_iter().peekable();
         let label = about_cell
@@ -253,6 +255,7 @@ fn behind(cell: &Cell) -> Option<String> {
     let never =
         if unsent > 0 { format!(", and about {unsent} were never sent") } else { String::new() };
     let cause = match cell.settings.wait {
+        _ if cell.is_disturbed() => "These runs were disturbed, so remove that cause first.",
         _ if figures.held_back? > sent / 100 => {
             "Every queue was full, so the server or the path is the limit: lower --rate, or raise --depth."
         }

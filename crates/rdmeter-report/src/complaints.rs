@@ -13,9 +13,10 @@ pub fn regressions(both: &Record, margin: f64) -> Vec<String> {
     let line = |found: &Comparison| {
         let shared = findings::bracketed(&findings::subject(both, &varying, found).1);
         format!(
-            "A regression: {shared}{} changed by {}",
+            "A regression: {shared}{} changed by {}{}",
             findings::name(found),
-            findings::relative(found.ratio)
+            findings::relative(found.ratio),
+            if found.disturbed { ", in runs that were disturbed" } else { "" }
         )
     };
     both.comparisons.iter().filter(|found| found.is_regression(margin)).map(line).collect()

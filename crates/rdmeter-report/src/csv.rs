@@ -54,7 +54,8 @@ pub fn csv(records: &[(String, &Record)]) -> String {
         .chain(&["runs", "error", "notes"])
         .map(|name| name.to_string());
     let headings = headings.chain(figures.iter().map(|path| path[1..].replace('/', ".")));
-    let _ = writer.write_record(headings.chain(LATER.map(String::from)).chain(["missed".into()]));
+    let last = LATER.into_iter().chain(["missed", "disturbed"]).map(String::from);
+    let _ = writer.write_record(headings.chain(last));
     for (name, record) in records {
         // So that a figure from an emulator or a model stays labelled.
         let mut codes: Vec<_> =
@@ -89,6 +90,7 @@ pub fn csv(records: &[(String, &Record)]) -> String {
             let goals =
                 [Some(index), None].into_iter().filter_map(|key| missed.get(&key)).flatten();
             row.push(text(&goals.copied().collect::<Vec<_>>().join("; ")));
+            row.push(cell.is_disturbed().to_string());
             let _ = writer.write_record(row);
         }
     }

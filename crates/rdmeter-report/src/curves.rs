@@ -71,6 +71,9 @@ impl Sweep<'_> {
             units::significant(curve.peak_bytes_per_s * 8e-9),
             size(curve.peak_size),
         )];
+        if crate::disturbed::any(self.record, curve.cells.iter().copied()) {
+            lines[0] += " Some of its runs were disturbed, which can make a step or hide one.";
+        }
         for step in &curve.steps {
             let (from, to, change) =
                 (size(step.from), size(step.to), relative(1.0 + step.change_pct / 100.0));

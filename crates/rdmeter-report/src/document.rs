@@ -62,7 +62,7 @@ impl Document {
         findings.extend(
             [
                 findings::wake_ups(record, &varying),
-                prose::slo(record, &varying),
+                crate::disturbed::slo(record, prose::slo(record, &varying)),
                 curves::explain(record, &varying),
             ]
             .concat(),

@@ -140,7 +140,7 @@ pub fn doubt(record: &Record, comparison: &Comparison) -> Option<String> {
     let (spread, detectable) = comparison
         .spread_pct
         .zip(comparison.detectable_pct)
-        .filter(|_| comparison.verdict == Verdict::Inconclusive)?;
+        .filter(|_| comparison.verdict == Verdict::Inconclusive && !comparison.disturbed)?;
     if spread > NOISY_PCT {
         let by = match 1.0 + spread / 100.0 {
             factor if IN_PERCENT.contains(&factor) => percent(spread),
@@ -217,7 +217,7 @@ pub fn paragraph(record: &Record, varying: &[&Setting], pair: &[Comparison]) -> 
     sentences.extend(
         others.reduce(|all, next| format!("{all}; {next}")).map(|others| format!("Also {others}.")),
     );
-    sentences.join(" ")
+    crate::disturbed::marked(sentences.join(" "), main.disturbed)
 }
 
 /// An event's extra time, at the first placement and then at each other.
@@ -240,5 +240,11 @@ pub fn wake_ups(record: &Record, varying: &[&Setting]) -> Vec<String> {
             Some(_) => format!("{rest}Placement: with {place}, that gap changes by {figure}."),
         })
     };
-    record.wake_ups.iter().filter_map(sentence).collect()
+    let marked = |part: &rdmeter_record::WakeUp| {
+        // A later placement's figure rests on both cells of the first as well.
+        let first = record.wake_ups.iter().filter(|other| Some(other.event) == part.first);
+        let cells = first.chain([part]).flat_map(|part| [part.poll, part.event]);
+        Some(crate::disturbed::marked(sentence(part)?, crate::disturbed::any(record, cells)))
+    };
+    record.wake_ups.iter().filter_map(marked).collect()
 }

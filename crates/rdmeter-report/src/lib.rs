@@ -6,6 +6,7 @@ mod columns;
 mod complaints;
 mod csv;
 mod curves;
+mod disturbed;
 mod document;
 mod findings;
 mod gate;

@@ -7,7 +7,7 @@ use rdmeter_record::{Cell, Record, units};
 
 use crate::document::Document;
 use crate::findings::{amount_of, bracketed};
-use crate::{matrix, prose};
+use crate::{disturbed, matrix, prose};
 
 /// Of outliers, causes, names or matrices, more than this are only counted.
 pub const MOST_LISTED: usize = 10;
@@ -64,8 +64,13 @@ pub fn describe(record: &Record, mesh: &Mesh, document: &mut Document) {
             amount_of(mesh.metric(variant), norm.typical),
             mesh.outliers.iter().filter(|outlier| outlier.variant == variant),
         );
-        let mut found: Vec<String> =
-            outliers.map(|outlier| explain(mesh, outlier, &typical)).collect();
+        let mut found: Vec<String> = outliers
+            .enumerate()
+            .map(|(place, outlier)| {
+                let is_disturbed = place < MOST_LISTED && disturbed::outlier(mesh, outlier);
+                disturbed::marked(explain(mesh, outlier, &typical), is_disturbed)
+            })
+            .collect();
         let more = found.split_off(found.len().min(MOST_LISTED)).len();
         found.extend((more > 0).then(|| format!("{more} more outliers are in the record.")));
         let open = mesh.unexplained().filter(|(_, pair)| pair.variant == variant).count();

@@ -21,12 +21,14 @@ pub fn of_cells(cells: &[&Cell], varying: &[&Setting]) -> Vec<String> {
             label => format!("{} ({label})", amount_of(metric.key, value)),
         };
         let name = metric.name[..1].to_uppercase() + &metric.name[1..];
-        sentences.push(match &alike[..] {
+        let sentence = match &alike[..] {
             [lowest, .., highest] => {
                 format!("{name} ranges from {} to {}.", at(lowest), at(highest))
             }
             _ => format!("{name} is {}{}.", at(&alike[0]), details(alike[0].2)),
-        });
+        };
+        let is_disturbed = alike[0].2.is_disturbed() || alike[alike.len() - 1].2.is_disturbed();
+        sentences.push(crate::disturbed::marked(sentence, is_disturbed));
     }
     sentences
 }
@@ -71,6 +73,10 @@ pub fn of_verdicts(record: &Record, varying: &[&Setting], pairs: &[&[Comparison]
         pairs.len(),
         tally.collect::<Vec<_>>().join(", ")
     );
+    let counted = match pairs.iter().filter(|pair| pair[0].disturbed).count() {
+        0 => counted,
+        disturbed => format!("{counted} Runs were disturbed in {disturbed} of them."),
+    };
     [counted]
         .into_iter()
         .chain(largest.map(|pair| {

@@ -30,7 +30,7 @@ pub fn sheet(
                 after,
                 format!("{}, {}", absolute(record, found), change(record, found)),
                 interval(found).unwrap_or("-".into()),
-                verdict(found).into(),
+                crate::disturbed::verdict(found),
             ]);
         }
     }

@@ -2,6 +2,7 @@
 
 use rdmeter_record::{Cpu, Ends, Figures, Histogram, Job, Measure, Port, Run, Series, Workload};
 
+use super::contention::{Observed, contention};
 use super::message::Report;
 use crate::Result;
 use crate::error::failed;
@@ -137,7 +138,14 @@ pub fn assemble(
     };
     let elapsed_ns = sent.iter().map(|timed| timed.elapsed_ns).max().unwrap_or(0);
     let series = counted.iter().filter_map(|timed| timed.series.clone()).reduce(add_series);
+    let [local, peer] =
+        [(&reports.local, Role::Local), (&reports.peer, Role::Peer)].map(|(report, role)| {
+            let (threads, is_passive) = (&report.threads, Layout::new(job, role).is_passive());
+            Some(Observed { threads, activity: report.activity.as_ref()?, is_passive })
+        });
+    let at = |own: Option<_>, other: Option<_>| contention(own?, other.filter(|_| shared.machine));
     Ok(Run {
+        contention: Ends { local: at(local, peer), peer: at(peer, local) },
         elapsed_ns,
         figures,
         histogram,

@@ -143,6 +143,8 @@ pub struct Site {
 pub struct Report {
     pub threads: Vec<Tally>,
     pub load: Option<Load>,
+    #[serde(default)]
+    pub activity: Option<crate::host::contention::Activity>,
     #[serde(flatten)]
     pub counters: Changes,
     pub clock: Clock,

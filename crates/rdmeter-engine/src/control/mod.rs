@@ -6,6 +6,7 @@
 mod address;
 mod assemble;
 mod auth;
+mod contention;
 mod doctor;
 mod end;
 mod experiment;

@@ -15,6 +15,7 @@ use super::message::{Assignment, Order, Reply, Report, Site, heartbeat};
 use super::wire::{LONGEST_LINE, Wire};
 use crate::error::{Context, failed, unsupported};
 use crate::host::checks::check_machine;
+use crate::host::contention::ActivityMeter;
 use crate::host::cpu::LoadMeter;
 use crate::host::port_watch::PortWatch;
 use crate::host::steering::{Carrier, Steering};
@@ -133,7 +134,7 @@ impl Supervisor {
         self.reply(Reply::Connected(port.map(|(port, _)| Box::new(port))))?;
 
         let Order::Start = self.next_order()? else { return Err(out_of_turn()) };
-        let load = LoadMeter::start();
+        let load = (LoadMeter::start(), ActivityMeter::start());
         let threads = parts.into_iter().zip(queues).enumerate();
         let threads = threads.map(|(index, (part, queues))| self.spawn(index, part, queues));
         let (reins, threads): (Vec<_>, Vec<_>) =
@@ -142,6 +143,7 @@ impl Supervisor {
         let mut report = Report {
             threads: Vec::new(),
             load: None,
+            activity: None,
             counters: Default::default(),
             clock: described_clock,
             placement: Placement::default(),
@@ -200,7 +202,7 @@ impl Supervisor {
         reins: &[Reins],
         lookout: &mut Lookout,
         heartbeat: Duration,
-        load: LoadMeter,
+        load: (LoadMeter, ActivityMeter),
         report: &mut Report,
     ) -> Result<()> {
         let threads = reins.len();
@@ -216,7 +218,9 @@ impl Supervisor {
                 }
                 Ok(Event::Order(Order::Go)) => reins.iter().for_each(|(controls, _)| controls.go()),
                 Ok(Event::Order(Order::Stop)) => {
-                    report.load = load.take().and_then(LoadMeter::stop);
+                    if let Some((load, activity)) = load.take() {
+                        (report.load, report.activity) = (load.stop(), Some(activity.stop()));
+                    }
                     for (controls, waker) in reins {
                         controls.stop();
                         waker.wake();

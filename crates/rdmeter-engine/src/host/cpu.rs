@@ -19,6 +19,12 @@ pub struct Usage {
     pub involuntary_switches: u64,
     pub sleeps: u64,
     pub empty_wakeups: u64,
+    /// Runnable but not running, if the kernel counts that.
+    #[serde(default)]
+    pub waited_ns: Option<u64>,
+    /// The CPU that it was on at the first reading, and at the second.
+    #[serde(default)]
+    pub cpus: [Option<u32>; 2],
 }
 
 impl Usage {
@@ -41,6 +47,8 @@ impl Usage {
             involuntary_switches: usage.ru_nivcsw as u64,
             sleeps: waiter.sleeps,
             empty_wakeups: waiter.empty_wakeups,
+            waited_ns: super::contention::waited_ns(),
+            cpus: [Some(rustix::thread::sched_getcpu() as u32); 2],
         }
     }
 
@@ -55,6 +63,11 @@ impl Usage {
             involuntary_switches: change(|usage| usage.involuntary_switches),
             sleeps: change(|usage| usage.sleeps),
             empty_wakeups: change(|usage| usage.empty_wakeups),
+            waited_ns: self
+                .waited_ns
+                .zip(start.waited_ns)
+                .map(|(now, then)| now.saturating_sub(then)),
+            cpus: [start.cpus[0], self.cpus[1]],
         }
     }
 }

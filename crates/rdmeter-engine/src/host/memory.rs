@@ -1,12 +1,12 @@
 //! How much memory this process can still take: what the machine has, within its cgroup's limits.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
+use super::cgroup::{folders, value};
 use super::read_line;
 
 /// The names that one version of cgroups gives to the same things.
 struct Version {
-    file_system: &'static str,
     /// As /proc/self/cgroup and the mount's options have it. Version 2 names none.
     controller: Option<&'static str>,
     /// Beyond `memory.high` a process is throttled until it gives memory back, and pinned buffers
@@ -19,14 +19,12 @@ struct Version {
 
 const VERSIONS: [Version; 2] = [
     Version {
-        file_system: "cgroup",
         controller: Some("memory"),
         limits: &["memory.limit_in_bytes"],
         usage: "memory.usage_in_bytes",
         reclaimable: &["total_active_file", "total_inactive_file"],
     },
     Version {
-        file_system: "cgroup2",
         controller: None,
         limits: &["memory.max", "memory.high"],
         usage: "memory.current",
@@ -49,19 +47,10 @@ pub(super) fn meminfo(root: &Path, key: &str) -> Option<u64> {
     value(&read_line(root.join("proc/meminfo"))?, key)?.checked_mul(1024)
 }
 
-/// The number on the line that starts with `key`.
-fn value(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        words.next().filter(|&word| word == key).and(words.next())?.parse().ok()
-    })
-}
-
 impl Version {
     /// The least that is left in this process's cgroup and in any that contains it.
     fn available(&self, root: &Path) -> Option<u64> {
-        let (mount, own) = self.find(root)?;
-        own.ancestors().filter_map(|group| self.left_in(&mount.join(group))).min()
+        folders(root, self.controller).iter().filter_map(|group| self.left_in(group)).min()
     }
 
     fn left_in(&self, group: &Path) -> Option<u64> {
@@ -72,32 +61,6 @@ impl Version {
         let limit = self.limits.iter().filter_map(|file| number(file)).chain(inherited).min()?;
         let reclaimable: u64 = self.reclaimable.iter().filter_map(|key| value(&stat, key)).sum();
         Some(limit.saturating_sub(number(self.usage)?.saturating_sub(reclaimable)))
-    }
-
-    /// Where the hierarchy is mounted, and this process's cgroup below that.
-    fn find(&self, root: &Path) -> Option<(PathBuf, PathBuf)> {
-        let has_controller = |list: &str, wanted| list.split(',').any(|name| name == wanted);
-        let groups = read_line(root.join("proc/self/cgroup"))?;
-        let own = groups.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            has_controller(controllers, self.controller.unwrap_or("")).then_some(Path::new(path))
-        })?;
-        // See proc_pid_mountinfo(5). A container's mount may show only a part of the hierarchy.
-        read_line(root.join("proc/self/mountinfo"))?.lines().find_map(|line| {
-            let (mount, kind) = line.split_once(" - ")?;
-            let [file_system, _, options] = kind.split(' ').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let mut paths = mount
-                .split(' ')
-                .skip(3)
-                .map(|path| path.replace(r"\040", " ").replace(r"\134", r"\"));
-            let (below, point) = (own.strip_prefix(paths.next()?).ok()?, paths.next()?);
-            let is_ours = file_system == self.file_system
-                && self.controller.is_none_or(|wanted| has_controller(options, wanted))
-                && !below.components().any(|part| part == Component::ParentDir);
-            is_ours.then(|| (root.join(point.trim_start_matches('/')), below.into()))
-        })
     }
 }
 

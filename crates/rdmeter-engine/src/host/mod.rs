@@ -1,8 +1,10 @@
 //! The machine: its clock, CPU accounts, port counters and description.
 
 mod affinity;
+mod cgroup;
 pub(crate) mod checks;
 mod clock;
+pub(crate) mod contention;
 pub(crate) mod counter_names;
 pub(crate) mod counters;
 pub(crate) mod cpu;

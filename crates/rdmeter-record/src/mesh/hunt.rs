@@ -76,6 +76,7 @@ impl Record {
         };
         self.cells = mesh.variants.iter().map(sample).collect();
         self.warnings.extend(crate::warnings::about_the_setup(self));
+        self.warnings.extend(mesh.disturbances());
         self.warnings.extend((!is_whole).then(|| {
             Warning::new(Mesh::INTERRUPTED, "It was interrupted, so not every pair was measured.")
         }));
@@ -176,6 +177,7 @@ impl Mesh {
                             peer,
                             variant: Some(variant),
                             measured_again: true,
+                            disturbed: cell.is_disturbed().then(|| cell.disturbances()),
                             ..cell
                         })),
                     );

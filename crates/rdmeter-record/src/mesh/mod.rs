@@ -69,6 +69,8 @@ pub struct Summary {
     pub sleeps_per_op: Option<f32>,
     pub cpu: Ends<CpuSummary>,
     pub error_counters: Ends<Option<Counters>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disturbed: Option<Ends<Option<crate::Disturbance>>>,
 }
 
 /// As in [`Cpu`].
@@ -96,7 +98,7 @@ pub struct MeshPair {
 
 impl Summary {
     /// Of a cell whose figures have been worked out.
-    pub fn of(Cell { error, skipped, figures, .. }: &Cell) -> Self {
+    pub fn of(cell @ Cell { error, skipped, figures, .. }: &Cell) -> Self {
         let short = |figure: Option<f64>| figure.map(|figure| figure as f32);
         Self {
             error: error.as_deref().map(Into::into),
@@ -112,6 +114,7 @@ impl Summary {
                 ns_per_op: short(cpu.ns_per_op),
             }),
             error_counters: figures.error_counters.clone(),
+            disturbed: cell.is_disturbed().then(|| cell.disturbances()),
         }
     }
 
@@ -194,6 +197,7 @@ impl Mesh {
             sleeps_per_op,
             cpu,
             error_counters,
+            disturbed,
         } = pair.summary.clone();
         // By way of its shortest text, so that it has no more digits than in a file.
         let long = |figure: Option<f32>| figure?.to_string().parse().ok();
@@ -211,6 +215,7 @@ impl Mesh {
             variant: Some(pair.variant),
             error: error.map(Into::into),
             skipped,
+            disturbed,
             figures: Figures {
                 latency_ns,
                 ops_per_s,
@@ -228,6 +233,15 @@ impl Mesh {
     /// Whether any pair has a figure.
     pub fn has_figures(&self) -> bool {
         self.pairs.iter().any(|pair| pair.summary.error.is_none() || self.value(pair).is_some())
+    }
+
+    /// A warning for each cause of a disturbance, with the hosts that it befell.
+    pub(crate) fn disturbances(&self) -> Vec<crate::Warning> {
+        crate::disturbance::of_hosts(self.pairs.iter().flat_map(|pair| {
+            let Ends { local, peer } = pair.summary.disturbed.clone().unwrap_or_default();
+            let ends = [local, peer].into_iter().zip(self.names(pair.ranks));
+            ends.filter_map(|(cause, host)| Some((cause?, host)))
+        }))
     }
 
     pub(crate) fn failed(&self) -> bool {

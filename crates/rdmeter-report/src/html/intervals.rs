@@ -55,7 +55,7 @@ fn row(
                 }
             }
             td.figure { (findings::interval(found).unwrap_or_default()) }
-            td { (verdict) }
+            td { (crate::disturbed::verdict(found)) }
         }
     }
 }

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod disturbance;
 mod doctor;
 mod efa;
 mod experiments;

@@ -131,15 +131,19 @@ impl Agent {
             rig.company = Some(line);
             rig.run(&task.settings, task.schedule, task.seed, &mut cell)
         });
-        match &outcome {
-            Ok(run) => cell.figures = Figures::over(std::slice::from_ref(run)),
+        match outcome {
+            Ok(run) => {
+                cell.runs = vec![run];
+                cell.figures = Figures::over(&cell.runs);
+            }
             Err(error) => {
                 (cell.error, cell.skipped) =
                     (Some(error.to_string()), matches!(error, Error::Unsupported(_)))
             }
         }
-        let run = outcome.ok().filter(|_| task.in_full).map(Box::new);
-        Measured { summary: Summary::of(&cell), settings: cell.settings, ports: cell.ports, run }
+        let summary = Summary::of(&cell);
+        let run = cell.runs.pop().filter(|_| task.in_full).map(Box::new);
+        Measured { summary, settings: cell.settings, ports: cell.ports, run }
     }
 }
 

@@ -5,6 +5,7 @@ use rdmeter_record::{Ends, Figures, Histogram, Host, QpType, Run, Test, units};
 
 use super::stint::Lap;
 use crate::control::assemble::{cpu, rate};
+use crate::control::contention::{Observed, contention};
 use crate::host::counters::Changes;
 use crate::host::cpu::Load;
 use crate::host::placement;
@@ -20,7 +21,7 @@ pub fn machine_pct(host: &Host, load: Option<Load>) -> Option<f64> {
 }
 
 /// This end's own row. The far end's is added to it where the two are traded.
-pub fn row(trial: &Trial, size: u32, (tally, load): &Lap, host: &Host) -> Row {
+pub fn row(trial: &Trial, size: u32, (tally, load, _): &Lap, host: &Host) -> Row {
     let is_counted = trial.length.is_counted();
     // A timed stream of sends both ways is the one whose ends trade no rows.
     let incoming = tally.incoming.as_ref().filter(|_| !trial.posts() || !is_counted);
@@ -45,7 +46,7 @@ pub fn row(trial: &Trial, size: u32, (tally, load): &Lap, host: &Host) -> Row {
 }
 
 /// The size of the far end's messages, where they tell it.
-pub fn far_size(trial: &Trial, (tally, _): &Lap) -> Option<u32> {
+pub fn far_size(trial: &Trial, (tally, ..): &Lap) -> Option<u32> {
     tally.arrived_len?.checked_sub(if trial.queueing.qp == QpType::Ud { GRH_LEN } else { 0 })
 }
 
@@ -70,7 +71,7 @@ pub fn remarks(row: &Row, run: &Run) -> impl Iterator<Item = String> {
 }
 
 /// Messages that were to arrive and did not, where that is known.
-fn lost(trial: &Trial, (tally, _): &Lap) -> Option<u64> {
+fn lost(trial: &Trial, (tally, ..): &Lap) -> Option<u64> {
     match trial.length {
         _ if trial.queueing.qp == QpType::Rc || trial.tool.is_ping_pong() => Some(0),
         Length::Iterations(count) if trial.is_target() && trial.tool.op.notifies_target() => {
@@ -82,7 +83,7 @@ fn lost(trial: &Trial, (tally, _): &Lap) -> Option<u64> {
 
 /// `row` has both directions.
 pub fn run(trial: &Trial, row: &Row, lap: &Lap, counters: Changes) -> Run {
-    let (tally, load) = lap;
+    let (tally, load, activity) = lap;
     let own = tally.outgoing.as_ref().or(tally.incoming.as_ref());
     let sent_per_s = rate(&Vec::from_iter(&tally.outgoing));
     // Only a reliable queue pair's completion says that the data has arrived.
@@ -110,7 +111,11 @@ pub fn run(trial: &Trial, row: &Row, lap: &Lap, counters: Changes) -> Run {
         placement: Ends { local: placement::chosen(), ..Ends::default() },
         ..Figures::default()
     };
+    let threads = std::slice::from_ref(tally);
+    let observed =
+        activity.as_ref().map(|activity| Observed { threads, activity, is_passive: false });
     Run {
+        contention: Ends { local: observed.and_then(|own| contention(own, None)), peer: None },
         elapsed_ns: own.map_or(0, |timed| timed.elapsed_ns),
         figures,
         histogram: tally.histogram.clone(),

@@ -29,6 +29,7 @@ pub struct Session<'a, T> {
 struct Results<'a, T> {
     trial: &'a Trial,
     host: Host,
+    is_software: bool,
     record: Record,
     last_row: Row,
     tell: T,
@@ -39,6 +40,7 @@ impl<'a, T: FnMut(News<'_>)> Session<'a, T> {
         let results = Results {
             trial,
             host,
+            is_software: meeting.agreement.port.software,
             record: Record::new(&meeting.plan),
             last_row: Row::default(),
             tell,
@@ -129,7 +131,7 @@ impl<'a, T: FnMut(News<'_>)> Session<'a, T> {
         if self.trial.tool.test == Test::Bw {
             self.meeting.barrier()?;
             self.meeting.handshake.timeout = timeout;
-            let lap = (Tally::default(), load.stop());
+            let lap = (Tally::default(), load.stop(), None);
             let theirs = self.meeting.handshake.trade_rows(&Row::default(), self.trial.unit)?;
             let row =
                 Row { machine_pct: figures::machine_pct(&self.results.host, lap.1), ..theirs };
@@ -166,6 +168,15 @@ impl<T: FnMut(News<'_>)> Results<'_, T> {
         }
         let run = figures::run(self.trial, &row, lap, counters);
         figures::remarks(&row, &run).for_each(|remark| (self.tell)(News::Remark(remark)));
+        let evidence = run.contention.local.as_ref();
+        if let Some(cause) = evidence.and_then(|evidence| evidence.disturbance(self.is_software)) {
+            let remedy = cause
+                .remedy()
+                .replace("--cpu and --peer-cpu", "taskset")
+                .replace(", or use --wait event", "");
+            let remark = format!("This row was disturbed: {}. {remedy}", cause.describe());
+            (self.tell)(News::Remark(remark));
+        }
         self.keep(cell, run);
         (self.tell)(News::Row(&row));
         self.last_row = row;

@@ -13,6 +13,7 @@ use super::handshake::{GLANCE, Handshake, SAME_FLAGS};
 use super::line::{FarEnd, gone};
 use crate::control::lookout::explain_failure;
 use crate::error::{Context, failed};
+use crate::host::contention::{Activity, ActivityMeter};
 use crate::host::cpu::{Load, LoadMeter};
 use crate::host::placement;
 use crate::host::port_watch::PortWatch;
@@ -28,8 +29,8 @@ const SILENCE: Duration = Duration::from_secs(2);
 /// perftest's clock starts before this end's, and it must not be left alone before its time is up.
 const OVERTIME: Duration = Duration::from_millis(100);
 
-/// What a loop measured, and in a timed run the machine's load meanwhile.
-pub type Lap = (Tally, Option<Load>);
+/// What a loop measured, in a timed run the machine's load meanwhile, and what its CPUs did.
+pub type Lap = (Tally, Option<Load>, Option<Activity>);
 
 pub struct Stint<'a, 'b> {
     trial: &'a Trial,
@@ -41,6 +42,7 @@ pub struct Stint<'a, 'b> {
     waker: cqwait::Waker,
     thread: JoinHandle<VerbsQueues>,
     load: LoadMeter,
+    activity: ActivityMeter,
     /// The loop's progress, and when that last changed.
     progress: (u64, Instant),
     gone_since: Option<Instant>,
@@ -66,7 +68,7 @@ impl<'a, 'b> Stint<'a, 'b> {
         if let Some(count) = count {
             controls.expect(count * layout.queues as u64);
         }
-        let load = LoadMeter::start();
+        let (load, activity) = (LoadMeter::start(), ActivityMeter::start());
         placement::rank_as_supervisor();
         let thread = std::thread::Builder::new().name("measure".into()).spawn(move || {
             placement::rank_below_supervisor();
@@ -85,6 +87,7 @@ impl<'a, 'b> Stint<'a, 'b> {
             waker,
             thread,
             load,
+            activity,
             progress,
             gone_since: None,
         })
@@ -117,19 +120,19 @@ impl<'a, 'b> Stint<'a, 'b> {
     fn take_laps(&mut self, measured: &mut impl FnMut(Lap)) -> Result<()> {
         let first = self.await_tally()?;
         let start = Instant::now();
-        self.take_load();
+        let (_, activity) = self.take_load();
         match self.trial.length {
-            Length::Iterations(_) => measured((first, None)),
+            Length::Iterations(_) => measured((first, None, activity)),
             Length::Endless(interval) => {
                 for lap in 1.. {
-                    let load = self.end_lap(start + interval * lap)?;
-                    measured((self.await_tally()?, load));
+                    let (load, activity) = self.end_lap(start + interval * lap)?;
+                    measured((self.await_tally()?, load, activity));
                 }
             }
             Length::Timed { window, margin } => {
                 self.end_lap(start + margin)?;
                 self.await_tally()?;
-                let load = self.end_lap(start + margin + window)?;
+                let (load, activity) = self.end_lap(start + margin + window)?;
                 let end = start + 2 * margin + window + OVERTIME;
                 let tally = match self.next_tally(Some(end))? {
                     Some(tally) => tally,
@@ -139,7 +142,7 @@ impl<'a, 'b> Stint<'a, 'b> {
                     }
                 };
                 self.check_coverage(&tally, window)?;
-                measured((tally, load));
+                measured((tally, load, activity));
                 // Only for the far end's sake, so its going is no failure now.
                 let _ = self.next_tally(Some(end));
             }
@@ -166,11 +169,12 @@ impl<'a, 'b> Stint<'a, 'b> {
         }
     }
 
-    fn take_load(&mut self) -> Option<Load> {
-        std::mem::replace(&mut self.load, LoadMeter::start()).stop()
+    fn take_load(&mut self) -> (Option<Load>, Option<Activity>) {
+        let activity = std::mem::replace(&mut self.activity, ActivityMeter::start()).stop();
+        (std::mem::replace(&mut self.load, LoadMeter::start()).stop(), Some(activity))
     }
 
-    fn end_lap(&mut self, when: Instant) -> Result<Option<Load>> {
+    fn end_lap(&mut self, when: Instant) -> Result<(Option<Load>, Option<Activity>)> {
         self.next_tally(Some(when))?;
         self.controls.end_lap();
         self.waker.wake();

@@ -1,0 +1,43 @@
+//! The marks on findings that rest on disturbed runs. The record's notes give the cause.
+
+use rdmeter_record::mesh::{Mesh, MeshPair, Outlier};
+use rdmeter_record::{Cell, Comparison, Record};
+
+use crate::findings;
+
+const CAUTION: &str = "Its runs were disturbed, so do not rely on it.";
+
+/// A finding, with a caution after it if it needs one.
+pub fn marked(finding: String, is_disturbed: bool) -> String {
+    if is_disturbed { format!("{finding} {CAUTION}") } else { finding }
+}
+
+/// Whether any of these cells was.
+pub fn any(record: &Record, cells: impl IntoIterator<Item = usize>) -> bool {
+    cells.into_iter().filter_map(|cell| record.cells.get(cell)).any(Cell::is_disturbed)
+}
+
+/// A verdict, as a table has it.
+pub fn verdict(found: &Comparison) -> String {
+    format!("{}{}", findings::verdict(found), if found.disturbed { " (disturbed)" } else { "" })
+}
+
+/// The answer to `--slo` rests on the rates that missed the goal as much as on those that met it.
+pub fn slo(record: &Record, mut lines: Vec<String>) -> Vec<String> {
+    if let Some(answer) = lines.first_mut() {
+        *answer = marked(std::mem::take(answer), record.cells.iter().any(Cell::is_disturbed));
+    }
+    lines
+}
+
+/// Whether most of the pairs that make a host or a pair an outlier were.
+pub fn outlier(mesh: &Mesh, outlier: &Outlier) -> bool {
+    let is_its = |pair: &&MeshPair| {
+        let names = mesh.names(pair.ranks);
+        pair.variant == outlier.variant
+            && outlier.ranks.iter().all(|name| names.contains(&name.as_str()))
+    };
+    let suspects = mesh.pairs.iter().filter(is_its).filter(|pair| mesh.is_suspect(pair));
+    let disturbed = suspects.filter(|pair| pair.summary.disturbed.is_some()).count();
+    disturbed > 0 && 2 * disturbed >= outlier.bad as usize
+}
