@@ -3,8 +3,9 @@
 //! Nothing is worked out afresh and put in place of what was stored. The first release took a cell's
 //! median, and the figures beside a verdict, as typical of the runs, so those are accepted too.
 
+use crate::mesh::Summary;
 use crate::stats::typical;
-use crate::{Cell, Comparison, Figures, Histogram, Latency, Metric, Record, Run, Verdict};
+use crate::{Cell, Comparison, Cpu, Figures, Histogram, Latency, Metric, Record, Run, Verdict};
 
 /// The relative difference that rounding can make.
 const ROUNDING: f64 = 1e-6;
@@ -36,7 +37,12 @@ fn each<T>(
 pub(crate) fn check(record: &Record) -> Checked {
     let margin = record.margin_pct.unwrap_or(0.0);
     require((0.0..=100.0).contains(&margin), "the margin is not from 0 to 100%")?;
-    each("cell", record.each_cell(), |found| cell(&found))?;
+    each("cell", &record.cells, cell)?;
+    // A mesh can have half a million pairs, which are costly to make into cells.
+    each("cell", record.mesh.iter().flat_map(|mesh| &mesh.pairs), |pair| match &pair.full {
+        Some(full) => cell(full),
+        None => summary(&pair.summary),
+    })?;
     let exist = |indices: Vec<usize>| {
         let count = record.cells.len();
         match indices.into_iter().find(|&index| index >= count) {
@@ -73,6 +79,19 @@ fn cell(cell: &Cell) -> Checked {
     let medians = cell.runs.iter().filter_map(|run| run.figures.latency_ns.as_ref()?.p50);
     let is_typical = typical(medians).zip(latency.p50).is_some_and(|(a, b)| agree(a, b));
     in_order(&Latency { p50: latency.p50.filter(|_| !is_typical), ..latency.clone() })
+}
+
+fn summary(summary: &Summary) -> Checked {
+    let &Summary { ref latency_ns, ops_per_s, bytes_per_s, .. } = summary;
+    let cpu = summary.cpu.map(|cpu| Cpu {
+        process_pct: cpu.process_pct.map(Into::into),
+        host_pct: cpu.host_pct.map(Into::into),
+        ns_per_op: cpu.ns_per_op.map(Into::into),
+        ..Cpu::default()
+    });
+    let latency = latency_ns.clone();
+    figures(&Figures { latency_ns: latency, ops_per_s, bytes_per_s, cpu, ..Figures::default() })?;
+    latency_ns.iter().try_for_each(in_order)
 }
 
 fn run(run: &Run) -> Checked {

@@ -31,7 +31,7 @@ pub struct Record {
     pub command: Vec<String>,
     /// The seed of the order of runs.
     pub seed: Option<u64>,
-    /// How many rounds were planned, or with `--rounds auto` how many were begun.
+    /// How many rounds were planned, or with `--rounds auto` how many were made.
     pub rounds: Option<u32>,
     /// With `--rounds auto`, the time that was allowed. The intervals are then sequential ones.
     pub rounds_auto_ns: Option<u64>,
