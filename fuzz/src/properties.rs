@@ -101,7 +101,9 @@ fn for_likely_text(check: impl Fn(&str)) {
 #[test]
 fn a_setting_that_is_read_is_shown_as_text_that_reads_the_same() {
     for_likely_text(|text| {
-        for setting in SETTINGS.iter().filter(|setting| setting.key != "env") {
+        // One that no test takes has no flag to be typed after.
+        let flags = SETTINGS.iter().filter(|setting| !setting.tests.is_empty());
+        for setting in flags.filter(|setting| setting.key != "env") {
             let shown = |text: &str| {
                 let mut lists = Lists::default();
                 setting.extend(&mut lists, text).ok()?;

@@ -124,10 +124,13 @@ fn matches(before: &Record, after: &Record) -> Vec<Pair> {
     let (mut pairs, by_host) = (Vec::<Pair>::new(), before.varies_hosts() && after.varies_hosts());
     for settings in [varied, told] {
         let key = |cell: &Cell| {
+            // Host memory is named only in a record that has another kind too.
+            let show =
+                |setting: &&Setting| setting.show(&cell.settings).filter(|value| value != "host");
             (
                 cell.settings.test,
                 by_host.then(|| (cell.local.clone(), cell.peer.clone())),
-                settings.iter().map(|setting| setting.show(&cell.settings)).collect::<Vec<_>>(),
+                settings.iter().map(show).collect::<Vec<_>>(),
             )
         };
         let mut free: Vec<_> = before.cells.iter().map(|cell| Some(key(cell))).collect();

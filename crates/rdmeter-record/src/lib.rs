@@ -62,8 +62,8 @@ pub use series::Series;
 pub use settings::{Lists, SETTINGS, Setting, Settings, Test};
 pub use slo::{Slo, SloRate};
 pub use values::{
-    Buffering, Connect, Count, DeviceName, Flag, Irq, Measure, Mtu, Op, Pages, Post, QpType,
-    Registration, Size, Switch, Transport, Wait, nearest,
+    Buffering, Connect, Count, Description, DeviceName, Flag, Irq, Measure, Mtu, Op, Pages, Post,
+    QpType, Registration, Size, Switch, Transport, Wait, nearest,
 };
 pub use verdict::{Estimate, FEWEST_ROUNDS, Verdict};
 pub use wake_up::WakeUp;

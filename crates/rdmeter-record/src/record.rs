@@ -273,9 +273,14 @@ impl Record {
     /// difference, and neither is a choice that only some cells got far enough to make.
     pub fn varying(&self) -> Vec<&'static Setting> {
         let varies = |setting: &&Setting| {
-            // An imported result may not say its size, and must not seem to have another's.
+            // What an imported result does not say, it must not seem to share with another.
+            let may_be_unknown = |cell: &Cell| match setting.key {
+                "size" | "op" | "transport" => true,
+                "qp" => cell.settings.transport == Some(Transport::Verbs),
+                _ => setting.tests.is_empty(),
+            };
             let unknown =
-                |cell: &Cell| (setting.key == "size" && !cell.runs.is_empty()).then(String::new);
+                |cell: &Cell| (may_be_unknown(cell) && !cell.runs.is_empty()).then(String::new);
             let shown = self
                 .cells
                 .iter()

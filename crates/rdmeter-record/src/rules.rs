@@ -129,6 +129,9 @@ impl Job {
                 refuse!("uc gets no answers, so there is no {op}: use --qp rc")
             }
             QpType::Srd => self.check_srd()?,
+            QpType::Xrc | QpType::Dc | QpType::RawEthernet => {
+                refuse!("rdmeter imports results on {}, but cannot run it: use --qp rc", verbs.qp)
+            }
             _ => {}
         }
         if verbs.connect == Connect::Cm {

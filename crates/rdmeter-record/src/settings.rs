@@ -40,7 +40,7 @@ pub struct Setting {
     pub value_name: &'static str,
     /// What it does.
     pub help: &'static str,
-    /// The tests that take it.
+    /// The tests that take it. With none it has no flag, and only imported results have it.
     pub tests: &'static [Test],
     extend: fn(&mut Lists, &str) -> Result<(), String>,
     listed: fn(&Lists) -> usize,
@@ -86,7 +86,8 @@ impl Lists {
         let mut lists = Self::default();
         for word in words.split_whitespace() {
             let (key, values) = word.split_once('=').unwrap_or((word, ""));
-            let setting = SETTINGS.iter().find(|setting| setting.key == key);
+            let setting =
+                SETTINGS.iter().find(|setting| setting.key == key && !setting.tests.is_empty());
             setting
                 .ok_or_else(|| format!("there is no setting '{key}'"))?
                 .extend(&mut lists, values)?;
@@ -96,7 +97,7 @@ impl Lists {
 }
 
 macro_rules! settings {
-    ($($(#[doc = $help:literal])+ $key:ident: $value:ty, $value_name:literal, [$($test:ident),+];)+) => {
+    ($($(#[doc = $help:literal])+ $key:ident: $value:ty, $value_name:literal, [$($test:ident),*];)+) => {
         /// One value of every setting: a cell. A setting that does not apply is `None`.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         pub struct Settings {
@@ -119,7 +120,7 @@ macro_rules! settings {
             key: stringify!($key),
             value_name: $value_name,
             help: concat!($($help),+).trim_ascii(),
-            tests: &[$(Test::$test),+],
+            tests: &[$(Test::$test),*],
             extend: |lists, text| <$value>::extend(&mut lists.$key, text),
             listed: |lists| lists.$key.len(),
             choose: |lists, index, settings| settings.$key = lists.$key.get(index).cloned(),
@@ -236,4 +237,10 @@ settings! {
     /// Have the device hold each event back, at both ends: off, or 16@50us for 16 completions or
     /// 50 us. Default: off
     moderation: Moderation, "N@TIME", [Lat, Bw, Rpc];
+    /// Where an imported result had its buffers, such as host, cuda:0 or rocm:1
+    memory: Description, "KIND", [];
+    /// The same at the peer, if its output was imported too
+    peer_memory: Description, "KIND", [];
+    /// What sets an imported result apart from others that have the same settings
+    setup: Description, "TEXT", [];
 }

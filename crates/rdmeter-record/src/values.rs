@@ -35,7 +35,7 @@ pub(crate) fn unknown(text: &str, choices: &[&str]) -> String {
 
 /// Records a value as the text that would be typed for it.
 macro_rules! recorded_as_text {
-    ($name:ty $(, $($choice:literal),+)?) => {
+    ($name:ty $(, $($choice:literal),+ $(; $($other:ident = $other_text:literal),+)?)?) => {
         impl Value for $name {}
 
         impl schemars::JsonSchema for $name {
@@ -44,7 +44,7 @@ macro_rules! recorded_as_text {
             }
 
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({"type": "string" $(, "enum": [$($choice),+])?})
+                schemars::json_schema!({"type": "string" $(, "enum": [$($choice),+ $($(, $other_text)+)?])?})
             }
         }
 
@@ -56,7 +56,10 @@ macro_rules! recorded_as_text {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+                match String::deserialize(from)?.as_str() {
+                    $($($($other_text => Ok(Self::$other),)+)?)?
+                    text => text.parse().map_err(serde::de::Error::custom),
+                }
             }
         }
     };
@@ -65,16 +68,22 @@ macro_rules! recorded_as_text {
 pub(crate) use recorded_as_text;
 
 macro_rules! choices {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal),+ $(,)? }) => {
+    // An imported value can be in a record, but cannot be typed.
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal),+ $(,)? }
+     $(imported { $($other:ident = $other_text:literal),+ })?) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum $name {
-            $(#[doc = concat!("`", $text, "`")] $variant),+
+            $(#[doc = concat!("`", $text, "`")] $variant,)+
+            $($(#[doc = concat!("`", $other_text, "`")] $other,)+)?
         }
 
         impl Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $text),+ })
+                f.write_str(match self {
+                    $(Self::$variant => $text,)+
+                    $($(Self::$other => $other_text,)+)?
+                })
             }
         }
 
@@ -89,7 +98,7 @@ macro_rules! choices {
             }
         }
 
-        recorded_as_text!($name, $($text),+);
+        recorded_as_text!($name, $($text),+ $(; $($other = $other_text),+)?);
     };
 }
 
@@ -109,8 +118,9 @@ choices! {
     }
 }
 choices! {
-    /// The type of queue pair.
+    /// The type of queue pair. Only imported results have `xrc`, `dc` or `raw-ethernet`.
     QpType { Rc = "rc", Uc = "uc", Ud = "ud", Srd = "srd" }
+    imported { Xrc = "xrc", Dc = "dc", RawEthernet = "raw-ethernet" }
 }
 choices! {
     /// The calls that post requests: `ibv_post_send`, or the `ibv_wr_*` family.
@@ -154,10 +164,30 @@ impl Transport {
     }
 }
 
+/// What another tool's output says of a run, in words. No flag sets it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description(pub String);
+
+impl Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl FromStr for Description {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(text.replace(char::is_control, " ")))
+    }
+}
+
+recorded_as_text!(Description);
+
 impl QpType {
     /// Whether every message arrives, and its completion says so.
     pub fn is_reliable(self) -> bool {
-        matches!(self, Self::Rc | Self::Srd)
+        matches!(self, Self::Rc | Self::Srd | Self::Xrc | Self::Dc)
     }
 
     /// Whether each request names its destination, so that there is no connection and no path MTU.

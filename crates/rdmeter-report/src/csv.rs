@@ -10,7 +10,7 @@ use crate::printable;
 /// These have names of their own in each record, and would make the columns differ.
 const UNEVEN: [&str; 4] = ["counters", "error_counters", "saturated_counters", "placement"];
 /// Settings that are newer than the first release. Their columns come last, so that no other moves.
-const LATER: [&str; 2] = ["post", "relaxed_ordering"];
+const LATER: [&str; 5] = ["post", "relaxed_ordering", "memory", "peer_memory", "setup"];
 
 fn flatten(path: &str, value: &Value, fields: &mut Vec<String>) {
     match value.as_object() {

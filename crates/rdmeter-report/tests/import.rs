@@ -1,5 +1,10 @@
 //! Real output of perftest, qperf and netperf, made in the lab: as printed, and as people save it.
 
+#[path = "import/experiments.rs"]
+mod experiments;
+#[path = "import/netperf.rs"]
+mod netperf;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rdmeter_record::*;
@@ -251,11 +256,11 @@ fn what_is_unfinished_or_doubtful_is_never_passed_off_as_whole() {
     };
     assert_eq!(
         [
-            size("-m 64 tcp_lat -m 64K", ""),
-            size("-m 64 -oo msg_size:1:4:*2", ""),
-            size("-m 1472", "msg_size = 1.47 KB\n")
+            size("-m 64 tcp_lat -m 64K tcp_bw", ""),
+            size("-m 64 -oo msg_size:1:4:*2 tcp_bw", ""),
+            size("-m 1472 tcp_bw", "msg_size = 1.47 KB\n")
         ],
-        [None, None, Some(1472)]
+        [Some(65536), None, Some(1472)]
     );
     let stream = printed("netperf.txt");
     assert_eq!(
@@ -368,7 +373,7 @@ fn what_cannot_be_read_for_certain_is_refused_with_its_line() {
         (latency.replace("501.46", "501,46"), "not a whole row"),
         (latency.replace(" 4096    200", "warning: late 4096    200"), "not a whole row"),
         (latency.replace("336.49", "936.49"), "out of order"),
-        (latency.replace(": RC", ": XRC"), "connection type XRC"),
+        (latency.replace(": RC", ": RD"), "connection type RD"),
         (format!("$ ib_read_lat -FC host\n{latency}"), "prints cycles"),
         (
             printed("perftest-write-bw-sweep.txt").replace("[MB/sec]", "[Gb/sec]"),
@@ -380,7 +385,12 @@ fn what_cannot_be_read_for_certain_is_refused_with_its_line() {
         (printed("netperf.txt") + "212992 212992 1 1 1.00 9000.00\n", "no banner"),
         (printed("netperf.txt").replace("10^6bits/sec  ", "furlongs"), "known units"),
     ] {
-        let refusal = read(&text).unwrap_err();
+        // Beside tests that can be read, it is a failed cell.
+        let refusal = read(&text).map_or_else(Some, |record| {
+            let error = record.cells.iter().find_map(|cell| cell.error.as_ref())?;
+            error.strip_prefix("it could not be read: ").map(String::from)
+        });
+        let refusal = refusal.expect(told);
         assert!(refusal.starts_with("line ") && refusal.contains(told), "{refusal}");
     }
     assert!(read("Dear all,\n1 2 3\n").unwrap_err().contains("no results"));

@@ -19,8 +19,8 @@ pub struct Options {
 
 #[derive(clap::Args)]
 pub struct ImportOptions {
-    /// The output of perftest (tables or JSON), qperf or netperf; - is standard input. Results with
-    /// the same settings become the runs of one cell
+    /// The output of perftest (tables or JSON), qperf or netperf; - is standard input. Results that
+    /// are known to be of the same experiment become the runs of one cell
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -41,7 +41,19 @@ pub fn run(options: &Options) -> Outcome {
 
 pub fn import(options: &ImportOptions) -> Outcome {
     let mut import = Import::default();
-    let mut servers = Vec::new();
+    let (mut servers, mut refusal, mut has_read) = (Vec::new(), None, false);
+    let mut add = |path: &PathBuf, text: &str| {
+        import.name_file(&path.display().to_string());
+        match import.read(text) {
+            Ok(()) => has_read = true,
+            // A file whose tests cannot be read costs only itself.
+            Err(reason) if import.has_named_its_tests() => {
+                refusal.get_or_insert(read::refusal(path, &reason));
+            }
+            Err(reason) => return Err(read::refusal(path, &reason)),
+        }
+        Ok(())
+    };
     for path in &options.files {
         let text = read::text(path, LARGEST_IMPORT)?;
         if read::is_record(&text) {
@@ -52,11 +64,14 @@ pub fn import(options: &ImportOptions) -> Outcome {
         }
         match Import::is_servers(&text) {
             true => servers.push((path, text)),
-            false => import.read(&text).map_err(|reason| read::refusal(path, &reason))?,
+            false => add(path, &text)?,
         }
     }
     for (path, text) in servers {
-        import.read(&text).map_err(|reason| read::refusal(path, &reason))?;
+        add(path, &text)?;
+    }
+    if let Some(refusal) = refusal.filter(|_| !has_read) {
+        return Err(refusal);
     }
     let record = import.finish();
     let named = [(String::new(), &record)];

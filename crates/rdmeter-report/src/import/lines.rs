@@ -4,13 +4,15 @@
 //! text of the same shape is taken off every other line too.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
-use super::{netperf, perftest, qperf};
+use super::{labels, netperf, perftest, qperf};
 
 const LONGEST_PREFIX: usize = 120;
 /// Each line is tried against each of these.
 const MOST_SHAPES: usize = 64;
+/// Of command lines, for all sources together.
+const MOST_COPIES: usize = 100_000;
 
 /// One line, trimmed, that is not empty.
 #[derive(Clone, Copy)]
@@ -18,6 +20,8 @@ pub struct Line<'a> {
     /// From 1.
     pub number: usize,
     pub text: &'a str,
+    /// How many spaces stood in front of the text.
+    pub indent: usize,
     /// The rank or the host whose output it is, if the lines are labelled.
     pub source: &'a str,
     /// Whether the file ends within it.
@@ -27,7 +31,8 @@ pub struct Line<'a> {
 impl Line<'_> {
     pub fn refuse(&self, reason: &str) -> String {
         let words: Vec<_> = self.text.split_whitespace().take(20).collect();
-        format!("line {} ({:.60}): {reason}", self.number, words.join(" "))
+        let words = words.join(" ").replace(char::is_control, "");
+        format!("line {} ({words:.60}): {reason}", self.number)
     }
 }
 
@@ -56,7 +61,11 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 /// Where a heading of one of the tools starts.
 fn heading(line: &str) -> Option<usize> {
     let rule = line.trim_end_matches('-').len();
-    let json = || line.find("test_info").map(|at| line[..at].trim_end_matches('"').len());
+    let json = || {
+        let before = &line[..line.find("test_info")?];
+        let before = before.find("{\"").map_or(before, |at| &before[..at]);
+        Some(before.trim_end_matches('"').len())
+    };
     perftest::title_at(line)
         .or_else(|| line.find("#bytes"))
         .or_else(|| (line.len() - rule >= 80).then_some(rule))
@@ -88,65 +97,57 @@ fn shape_of(prefix: &str) -> String {
     shape
 }
 
-/// The word of a prefix that names a rank or a host, as `1:`, `node2:` and `[1,0]<stdout>:` do.
-fn label_of(prefix: &str) -> &str {
-    let is_time = |word: &str| {
-        word.trim_end_matches(':').contains(':')
-            && word.contains(|c: char| c.is_ascii_digit())
-            && !word.contains('<')
-    };
-    let is_rank = |word: &str| {
-        word.len() <= 7
-            && word
-                .strip_prefix('[')
-                .and_then(|word| word.strip_suffix(']'))
-                .is_some_and(|word| word.parse::<u32>().is_ok())
-    };
-    if let Some((name, _)) = prefix.split_once(" |") {
-        return name.split_whitespace().last().unwrap_or_default();
-    }
-    let label = prefix
-        .split_whitespace()
-        .rfind(|word| word.ends_with(':') && !is_time(word) || is_rank(word));
-    label.and_then(|label| label.split('<').next()).unwrap_or_default().trim_end_matches(':')
-}
-
 /// The lines of each source in turn, each source's in their order.
 pub fn split(text: &str) -> Vec<Line<'_>> {
-    let (mut shapes, mut sources) = (Vec::new(), HashSet::new());
+    let mut shapes = Vec::new();
     for line in text.lines().map(str::trim) {
-        if let Some(prefix) =
-            heading(line).filter(|at| (1..=LONGEST_PREFIX).contains(at)).map(|at| &line[..at])
-        {
-            let shape = shape_of(prefix);
+        if let Some(at) = heading(line).filter(|at| (1..=LONGEST_PREFIX).contains(at)) {
+            let shape = shape_of(&line[..at]);
             shapes
                 .extend((shapes.len() < MOST_SHAPES && !shapes.contains(&shape)).then_some(shape));
-            sources.insert(label_of(prefix));
         }
     }
     shapes.sort_by_key(|shape| std::cmp::Reverse(shape.len()));
 
-    let (mut lines, mut source) = (Vec::new(), "");
+    let (mut lines, mut prefixes) = (Vec::new(), Vec::new());
     for (number, whole) in (1..).zip(text.split_inclusive('\n')) {
         let line = whole.trim();
         let rest = shapes.iter().find_map(|shape| after(shape, line)).unwrap_or(line);
-        // Standard error often has no label, and then belongs with what came before.
-        source = Some(label_of(&line[..line.len() - rest.len()]))
-            .filter(|label| !label.is_empty() && sources.contains(label))
-            .unwrap_or(source);
         if !rest.is_empty() {
-            lines.push(Line { number, text: rest, source, is_unended: !whole.ends_with('\n') });
+            let before = &whole[..whole.trim_end().len() - rest.len()];
+            let (indent, is_unended) =
+                (before.len() - before.trim_end().len(), !whole.ends_with('\n'));
+            lines.push(Line { number, text: rest, indent, source: "", is_unended });
+            prefixes.push((before.trim_start(), !shapes.is_empty() && heading(rest) == Some(0)));
         }
+    }
+    let (mut source, mut sources) = ("", BTreeSet::new());
+    let mut commands = Vec::new();
+    for (line, label) in lines.iter_mut().zip(labels::find(&prefixes)) {
+        // Standard error often has no label, and then belongs with what came before.
+        source = if label.is_empty() { source } else { label };
+        line.source = source;
+        sources.insert(source);
+        let names_tool =
+            ["ib_", "raw_ethernet_", "perf "].iter().any(|name| line.text.contains(name));
+        commands.extend((label.is_empty() && names_tool).then_some(*line));
     }
     // Ranks take turns. A number that never comes back is a time, or a rank that needs no sorting.
     let turns = lines.chunk_by(|a, b| a.source == b.source).count();
     let is_number = |label: &&str| label.chars().all(|c| !c.is_alphabetic() || "sAPM".contains(c));
-    if sources.iter().all(is_number)
-        && turns == lines.iter().map(|line| line.source).collect::<HashSet<_>>().len()
-    {
+    if sources.iter().all(is_number) && turns == sources.len() {
         lines.iter_mut().for_each(|line| line.source = "");
+    } else {
+        // A launcher's command line has no label, and is that of every source.
+        let is_typed = |line: &&Line<'_>| line.text.contains(['$', '#', '+']);
+        let copies = commands.iter().filter(is_typed).flat_map(|&line| {
+            let others =
+                sources.iter().filter(move |source| **source != line.source && !source.is_empty());
+            others.map(move |&source| Line { source, ..line })
+        });
+        lines.extend(copies.take(MOST_COPIES));
     }
-    lines.sort_by_key(|line| line.source);
+    lines.sort_by_key(|line| (line.source, line.number));
     lines
 }
 

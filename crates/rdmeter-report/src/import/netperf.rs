@@ -1,190 +1,218 @@
-//! netperf's classic tables, for streams and for requests and responses over TCP and UDP.
+//! Which tests netperf ran, by their banners and their command lines.
 
-use rdmeter_record::{Count, Cpu, Ends, Figures, Op, Run, Settings, Size, Test, Transport};
+use rdmeter_record::{Count, Op, Settings, Test, Transport};
 
+use super::command::Commands;
 use super::lines::{Line, by_source};
-use super::{
-    Import, Reading, damaged, looks_like_a_row, measured, number, only_mean, perftest, qperf,
-    scaled,
-};
-
-/// Bytes a second for each unit of throughput, by how its heading starts.
-const UNITS: [(&str, f64); 7] = [
-    ("10^0bits", 0.125),
-    ("10^3bits", 125.0),
-    ("10^6bits", 125e3),
-    ("10^9bits", 125e6),
-    ("KBytes", 1024.0),
-    ("MBytes", 1_048_576.0),
-    ("GBytes", 1_073_741_824.0),
-];
+use super::netperf_command::Call;
+use super::netperf_figures::{from_omni, run};
+use super::netperf_omni::{Values, has_number};
+use super::{Facts, Import, Reading, netperf_classic, perftest, qperf};
 
 /// Where a banner such as `MIGRATED TCP STREAM TEST from` starts.
 pub fn banner_at(line: &str) -> Option<usize> {
-    let words = &line[..line.find(" TEST from ").or(line.find(" TEST to "))?];
-    let at =
-        ["TCP ", "UDP ", "SCTP ", "OMNI "].iter().find_map(|protocol| words.rfind(protocol))?;
+    let words = &line[..=line.find(" TEST from ").or(line.find(" TEST to "))?];
+    let protocols = ["TCP ", "UDP ", "SCTP ", "SDP ", "OMNI "];
+    let at = protocols.iter().find_map(|protocol| words.rfind(protocol))?;
     Some(words[..at].strip_suffix("MIGRATED ").map_or(at, str::len))
 }
 
 pub fn read(lines: &[Line<'_>], import: &mut Import) -> Result<(), String> {
     let is_heading =
         |text| banner_at(text).or(perftest::title_at(text)).or(qperf::name_at(text)).is_some();
-    let blocks =
-        by_source(lines).flat_map(|lines| lines.chunk_by(|_, next| !is_heading(next.text)));
-    blocks
-        .filter(|block| banner_at(block[0].text) == Some(0))
-        .try_for_each(|block| read_block(block, import))
+    for lines in by_source(lines) {
+        let mut commands = Commands::default();
+        let mut blocks =
+            lines.chunk_by(|_, next| !is_heading(next.text) && !is_call(next)).peekable();
+        while let Some(block) = blocks.next() {
+            let has_banner = |block: &[Line<'_>]| banner_at(block[0].text) == Some(0);
+            if has_banner(block) {
+                let calls = commands.take().iter().map(Call::new).collect();
+                add(block, name_in(block[0].text), calls, import)?;
+            }
+            for line in block {
+                if is_call(line) || !line.text.contains("netperf") {
+                    commands.see(*line, is_tool);
+                }
+            }
+            // After -P 0, or where the banner was cut off, the command line names the test.
+            let has_figures = |line: &Line<'_>| {
+                line.text.starts_with(|c: char| c.is_ascii_digit())
+                    && line.text.contains([',', '.'])
+                    || line.text.contains("THROUGHPUT=")
+                    || line.text.contains("_LATENCY=")
+            };
+            if is_call(&block[0])
+                && block[1..].iter().any(has_figures)
+                && !blocks.peek().is_some_and(|next| has_banner(next))
+                && let [command] = &commands.take()[..]
+            {
+                let call = Call::new(command);
+                add(block, &call.test.clone(), vec![call], import)?;
+            }
+        }
+    }
+    Ok(())
 }
 
-/// Even a part of a row has no letter, and a line of one number is the end of a folded banner.
-fn is_figures(text: &str) -> bool {
-    text.contains(' ') && text.split_whitespace().all(|word| number(word).is_some())
+fn is_call(line: &Line<'_>) -> bool {
+    // The selector COMMAND_LINE puts the command among the results, in quotes.
+    let is_result = line.text.split_once('"').is_some_and(|(before, _)| {
+        before.is_empty()
+            || before == "COMMAND_LINE="
+            || has_number(before) && !before.contains("netperf")
+    });
+    line.text.contains("netperf -") && !is_result && Commands::default().see(*line, is_tool)
 }
 
-fn read_block(block: &[Line<'_>], import: &mut Import) -> Result<(), String> {
-    let banner = block[0];
-    let name =
-        banner.text.trim_start_matches("MIGRATED ").split(" TEST").next().unwrap_or_default();
-    let (transport, test) = match name {
-        "TCP STREAM" | "TCP MAERTS" | "TCP SENDFILE" => (Transport::Tcp, Test::Bw),
-        "UDP STREAM" | "UDP UNIDIRECTIONAL SEND" => (Transport::Udp, Test::Bw),
-        "TCP REQUEST/RESPONSE" => (Transport::Tcp, Test::Rpc),
-        "UDP REQUEST/RESPONSE" => (Transport::Udp, Test::Rpc),
-        _ => return Err(banner.refuse(
+fn is_tool(word: &str) -> bool {
+    word == "netperf"
+}
+
+/// The test's name as `-t` takes it, or for an omni test `OMNI` and its direction.
+fn name_in(banner: &str) -> &str {
+    match banner.trim_start_matches("MIGRATED ").split(" TEST").next().unwrap_or_default() {
+        "TCP STREAM" => "TCP_STREAM",
+        "TCP MAERTS" => "TCP_MAERTS",
+        "TCP SENDFILE" => "TCP_SENDFILE",
+        "UDP STREAM" | "UDP UNIDIRECTIONAL SEND" => "UDP_STREAM",
+        "TCP REQUEST/RESPONSE" => "TCP_RR",
+        "UDP REQUEST/RESPONSE" => "UDP_RR",
+        other => other,
+    }
+}
+
+/// The settings that a test's name gives, and whether its stream comes from the far end.
+fn kind(name: &str, call: Option<&Call>, omni: Option<&Values<'_>>) -> Option<(Settings, bool)> {
+    let printed = |key| omni?.text(key);
+    let (protocol, direction) = match name.strip_prefix("OMNI") {
+        Some(_) if call.is_some_and(|call| call.connects) => return None,
+        Some(direction) => (
+            printed("PROTOCOL").or(call.map(|call| call.protocol.as_str())),
+            Some(direction.trim())
+                .filter(|direction| !direction.is_empty())
+                .or(printed("DIRECTION"))
+                .or(call.map(|call| call.direction.as_str()))?,
+        ),
+        None => name.split_once('_').map(|(protocol, direction)| (Some(protocol), direction))?,
+    };
+    let transport = match protocol.map(str::to_lowercase).as_deref() {
+        Some("tcp") => Some(Transport::Tcp),
+        Some("udp") => Some(Transport::Udp),
+        Some(_) => return None,
+        None => None,
+    };
+    let (test, is_reversed) = match direction.to_lowercase().as_str() {
+        "stream" | "sendfile" | "send" => (Test::Bw, false),
+        "maerts" | "receive" | "recv" => (Test::Bw, true),
+        "rr" | "send|recv" => (Test::Rpc, false),
+        _ => return None,
+    };
+    Some((Settings { test, transport, op: Some(Op::Send), ..Settings::default() }, is_reversed))
+}
+
+fn add(
+    block: &[Line<'_>],
+    name: &str,
+    mut calls: Vec<Call>,
+    import: &mut Import,
+) -> Result<(), String> {
+    let (first, lines) = (block[0], &block[1..]);
+    calls.retain(|call| name.starts_with(&call.test));
+    calls.dedup();
+    let call = calls.first().filter(|_| calls.len() == 1);
+    let is_classic = lines.iter().any(|line| netperf_classic::is_units(line.text));
+    let selectors = call.iter().flat_map(|call| &call.selectors).map(String::as_str);
+    let omni =
+        if is_classic { Ok(None) } else { Values::read(lines, &selectors.collect::<Vec<_>>()) };
+    let values = omni.as_ref().ok().and_then(Option::as_ref);
+    let Some((mut settings, is_reversed)) = kind(name, call, values) else {
+        import.leave_out(first.refuse(
             "a record has a place only for netperf's STREAM, MAERTS and RR tests, over TCP or UDP",
-        )),
-    };
-    let mut settings =
-        Settings { test, transport: Some(transport), op: Some(Op::Send), ..Settings::default() };
-    let Some(first) =
-        block[1..].iter().position(|line| is_figures(line.text) || looks_like_a_row(line.text))
-    else {
-        if block.iter().any(|line| line.text.contains("THROUGHPUT=")) {
-            return Err(banner
-                .refuse("only netperf's classic tables are read: run it without -k, -o or -O"));
-        }
-        let said = block
-            .iter()
-            .skip(1)
-            .find(|line| line.text.contains("netperf:") || line.text.contains("errno"));
-        let outcome = Err(format!(
-            "netperf measured nothing{}",
-            said.map(|said| format!(": {:.200}", said.text)).unwrap_or_default()
         ));
-        return import.add(Reading { source: banner.source.into(), settings, outcome });
+        return Ok(());
     };
-    let (units, rows) = (block[first], &block[first + 1..]);
-    let unit = UNITS.iter().find(|(name, _)| units.text.contains(name)).map(|&(_, unit)| unit);
-    if !units.text.to_lowercase().starts_with("bytes")
-        || if test == Test::Rpc { !units.text.contains("per sec") } else { unit.is_none() }
-    {
-        return Err(damaged(
-            &rows[0],
-            "no classic headings with known units stand above this, as with -k, -o, -O, -P 0, or -f on requests",
-        ));
-    }
-    let has_cpu = units.text.contains("us/");
-    let rest =
-        rows.iter().skip(if (test, transport) == (Test::Bw, Transport::Udp) { 2 } else { 1 });
-    // With -v 2, tables of other things follow.
-    if let Some(more) = rest
-        .take_while(|line| !line.text.starts_with("Alignment"))
-        .find(|line| is_figures(line.text) && looks_like_a_row(line.text))
-    {
-        return Err(more.refuse(
-            "this row has no banner to say which test it is of: run netperf without -P 0",
-        ));
-    }
-    // It prints -1 for a CPU that it did not measure.
-    let row = |index: usize, plain: usize, with_cpu: usize| {
-        let line = rows.get(index).unwrap_or(&rows[0]);
-        let values: Option<Vec<f64>> = line
-            .text
-            .split_whitespace()
-            .map(|word| if word.starts_with("-1.0") { Some(0.0) } else { number(word) })
-            .collect();
-        let decimals = line
-            .text
-            .rsplit([' ', '.'])
-            .next()
-            .filter(|last| line.text.ends_with(&format!(".{last}")));
-        let is_whole = decimals.is_some_and(|decimals| decimals.len() >= 2 + usize::from(has_cpu));
-        values
-            .filter(|values| is_whole && values.len() == if has_cpu { with_cpu } else { plain })
-            .ok_or_else(|| damaged(line, "this is not a whole row"))
+    // The banner is long, and may have been folded.
+    let is_folded = |line: &&Line<'_>| {
+        line.text.contains("AF_INET") || line.text.contains("burst") || line.text.contains(" : ")
     };
-    let (size, unit) = (
-        |bytes: f64| Size::try_from(bytes as u64).map_err(|reason| rows[0].refuse(&reason)),
-        unit.unwrap_or(0.0),
-    );
-    let mut figures = Figures::default();
-    let (seconds, demands) = match (test, transport) {
-        (Test::Rpc, _) => {
-            let row = row(0, 6, 10)?;
-            // The banner is long, and may have been folded.
-            let heading: Vec<_> =
-                block[..first].iter().flat_map(|line| line.text.split_whitespace()).collect();
-            let burst = heading
-                .iter()
-                .skip_while(|word| **word != "burst")
-                .nth(1)
-                .and_then(|burst| burst.parse::<u32>().ok());
-            let depth = u64::from(burst.unwrap_or(0)) + 1;
-            (settings.size, settings.response_size, settings.depth) =
-                (Some(size(row[2])?), Some(size(row[3])?), Count::try_from(depth).ok());
-            figures.ops_per_s = measured(row[5]);
-            figures.bytes_per_s = figures.ops_per_s.map(|rate| rate * (row[2] + row[3]));
-            figures.latency_ns = only_mean(figures.ops_per_s.map(|rate| depth as f64 * 1e9 / rate));
-            (row[4], has_cpu.then(|| [row[8], row[9]]))
-        }
-        (_, Transport::Udp) => {
-            let (sent, received) = (row(0, 6, 8)?, row(1, 4, 6)?);
-            settings.size = Some(size(sent[1])?);
-            figures.bytes_per_s = measured(received[3] * unit);
-            figures.sent_per_s = measured(sent[5] * unit / sent[1]);
-            (figures.operations, figures.lost) =
-                (Some(sent[3] as u64), Some((sent[3] - received[2]) as u64));
-            (sent[2], has_cpu.then(|| [sent[7], received[5]]))
-        }
-        _ => {
-            let row = row(0, 5, 9)?;
-            (settings.size, figures.bytes_per_s) = (Some(size(row[2])?), measured(row[4] * unit));
-            (row[3], has_cpu.then(|| [row[7], row[8]]))
-        }
-    };
-    if let (Test::Bw, Some(size)) = (test, settings.size) {
-        figures.ops_per_s = figures.bytes_per_s.map(|bytes| bytes / f64::from(size.get()));
+    let mut banner = String::new();
+    if banner_at(first.text).is_some() {
+        let folded = lines.iter().take(3).take_while(is_folded).count();
+        let ends_early = block[folded].text.ends_with("burst");
+        let parts = block.iter().take(1 + folded + usize::from(ends_early));
+        banner = parts.map(|line| line.text).collect::<Vec<_>>().join(" ");
     }
-    if let Some([local, peer]) = demands {
-        figures.cpu = Ends { local, peer }
-            .map(|&demand| cpu(demand, seconds, &settings, &figures).unwrap_or_default());
+    let after = |mark| banner.split_whitespace().skip_while(move |word| *word != mark).nth(1);
+    let burst = after("burst").or(values.and_then(|values| values.text("BURST_SIZE")));
+    let burst = burst.and_then(|burst| burst.parse().ok()).or(call.and_then(|call| call.burst));
+    if settings.test == Test::Rpc {
+        settings.depth = Count::try_from(u64::from(burst.unwrap_or(0u32)) + 1).ok();
     }
-    let message = "From netperf, which gives only means. A round trip is worked out from its rate, and its CPU time is the whole machine's.";
-    import.warn("from-netperf", message);
-    let outcome = Ok(Run { elapsed_ns: scaled(seconds, 1e9) as u64, figures, ..Run::default() });
     // Its stream goes the other way, which must not pass for another run of the same.
-    let source = if name == "TCP MAERTS" {
-        format!("the far end of {}", banner.source).trim_end_matches(" of ").into()
-    } else {
-        banner.source.into()
+    let source = match is_reversed {
+        true => format!("the far end of {}", first.source).trim_end_matches(" of ").into(),
+        false => first.source.to_owned(),
     };
-    import.add(Reading { source, settings, outcome })
+
+    let printed = match &omni {
+        Ok(Some(values)) => {
+            from_omni(values, &settings, is_reversed, call).map(Some).map_err(|reason| {
+                if reason.starts_with("line ") { reason } else { first.refuse(&reason) }
+            })
+        }
+        Ok(None) => netperf_classic::read(lines, settings.test, settings.transport),
+        Err(reason) => Err(reason.clone()),
+    };
+    // The tests from before omni divide the CPU time by what arrived, and the rest by what was sent.
+    let is_old = !banner.is_empty() && !banner.starts_with("MIGRATED") && !name.starts_with("OMNI");
+    let mut facts = call.map(|call| call.facts.clone()).unwrap_or_default();
+    let outcome = match printed {
+        Ok(Some(printed)) => match run(&printed, &mut settings, is_old) {
+            Ok(run) => {
+                facts.extend(printed.buffers.map(|[a, b]| format!("socket buffers {a} and {b}")));
+                Ok(run)
+            }
+            Err(reason) => return import.add_damaged(&source, settings, first.refuse(&reason)),
+        },
+        Ok(None) if banner.is_empty() => {
+            import.leave_out(first.refuse("no headings follow this: run netperf without -P 0"));
+            return Ok(());
+        }
+        Ok(None) => {
+            let said = lines
+                .iter()
+                .find(|line| line.text.contains("netperf:") || line.text.contains("errno"));
+            let said = said.map(|said| format!(": {:.200}", said.text)).unwrap_or_default();
+            Err(format!("netperf measured nothing{said}"))
+        }
+        Err(reason) => return import.add_damaged(&source, settings, reason),
+    };
+    let message = "From netperf. Where it gives no latency, a mean round trip is worked out from its rate. Its CPU time is the whole machine's.";
+    import.warn("from-netperf", message);
+
+    facts.extend(
+        after("from")
+            .filter(|host| !["0.0.0.0", "::", "::0"].contains(host))
+            .map(|host| format!("from {host}")),
+    );
+    let peer = after("to").or(call.and_then(|call| call.peer.as_deref()));
+    facts.extend(peer.map(|host| format!("to {host}")));
+    facts.extend(options_in(&banner));
+    facts.extend(name.ends_with("SENDFILE").then(|| "sendfile".into()));
+    let is_known = match call {
+        Some(call) => !call.varies,
+        None => calls.is_empty() && settings.size.is_some() && settings.transport.is_some(),
+    };
+    let setup = import.setup(facts, is_known);
+    import.add(Reading { source, settings, setup, outcome })
 }
 
-/// From a service demand: µs for each transaction, or for each 1,024 bytes of a stream.
-fn cpu(demand: f64, seconds: f64, settings: &Settings, figures: &Figures) -> Option<Cpu> {
-    let nanos = scaled(measured(demand)?, 1e3);
-    let ns_per_byte = (settings.test == Test::Bw).then_some(nanos / 1024.0);
-    let ns_per_op =
-        ns_per_byte.map_or(Some(nanos), |each| Some(each * f64::from(settings.size?.get())))?;
-    let cpu = Cpu {
-        ns_per_op: Some(ns_per_op),
-        ns_per_byte,
-        ops_per_cpu_s: Some(1e9 / ns_per_op),
-        host_busy_ns: Some((ns_per_op * figures.ops_per_s? * seconds) as u64),
-        host_window_ns: Some((seconds * 1e9) as u64),
-        ..Cpu::default()
-    };
-    Some(cpu.with_host_shares())
+fn options_in(banner: &str) -> Facts {
+    let options = ["nodelay", "copy avoidance", "no control", "cpu bind"];
+    options
+        .into_iter()
+        .filter(|words| banner.contains(&format!(": {words}")))
+        .map(Into::into)
+        .collect()
 }

@@ -8,10 +8,30 @@ use rdmeter_record::{
     Wait,
 };
 
-use super::{Import, measured, number, scaled};
+use super::perftest_command::Memory;
+use super::{Facts, Import, measured, number, scaled};
 
 /// A figure with fewer steps of its last digit than this is too coarse to compare runs by.
 const FINE: f64 = 1000.0;
+
+/// Fields that no setting holds, but whose values make another experiment.
+const OTHER_FIELDS: [&str; 15] = [
+    "Dual-port",
+    "Using SRQ",
+    "PCIe relax order",
+    "Lock-free",
+    "ibv_wr* API",
+    "Using Enhanced Reorder",
+    "RX depth",
+    "Recv Post List",
+    "CQE Poll Batch",
+    "DCS num streams",
+    "Link type",
+    "Outstand reads",
+    "Mtu",
+    "TOS",
+    "NUMA node",
+];
 
 /// Where a title such as `RDMA_Write Post List BW Test` starts.
 pub fn title_at(line: &str) -> Option<usize> {
@@ -28,6 +48,10 @@ pub struct Heading {
     title: Option<String>,
     /// By their letters alone, in lower case. `None` where two sides disagree.
     fields: HashMap<String, Option<String>>,
+    /// From outside the heading.
+    pub facts: Facts,
+    pub memory: Memory,
+    pub peer_memory: Memory,
 }
 
 fn letters(name: &str) -> String {
@@ -72,16 +96,48 @@ impl Heading {
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
+        let (kind, index) = match (letters(name).as_str(), value) {
+            ("userocmmemory", "ON") => (Some("rocm"), None),
+            ("usemusamemory", "ON") => (Some("musa"), None),
+            ("cudadevice", index) => (Some("cuda"), index.parse().ok()),
+            ("musadevice", index) => (Some("musa"), index.parse().ok()),
+            _ => (None, None),
+        };
+        // The list of GPUs has lines such as `CUDA device 0: PCIe address is 17:00`.
+        if kind.is_some() && !name.ends_with(|c: char| c.is_ascii_digit()) {
+            self.memory = self.memory.or(Memory::of(kind, index));
+        }
         let value = Some(value.trim_end_matches("[B]").to_owned());
         let known = self.fields.entry(letters(name)).or_insert(value.clone());
         known.take_if(|known| Some(&*known) != value.as_ref());
+    }
+
+    pub fn set_if_missing(&mut self, name: &str, value: &str) {
+        self.fields.entry(letters(name)).or_insert(Some(value.into()));
+    }
+
+    pub fn has_title(&self) -> bool {
+        self.title.is_some()
+    }
+
+    /// Whether it says enough to tell one experiment from another.
+    pub fn is_whole(&self) -> bool {
+        self.has_title() && self.fields.contains_key("connectiontype")
+    }
+
+    /// All that it says beside the settings.
+    pub fn all_facts(&self) -> Facts {
+        let field = |name| Some(format!("{name} {}", self.get::<String>(&letters(name))?));
+        let words = ["multicast", "forwarding", "send imm"].into_iter();
+        let words = words.filter(|words| self.says(words)).map(String::from);
+        OTHER_FIELDS.into_iter().filter_map(field).chain(words).chain(self.facts.clone()).collect()
     }
 
     fn get<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.fields.get(name)?.as_ref()?.parse().ok()
     }
 
-    fn says(&self, words: &str) -> bool {
+    pub fn says(&self, words: &str) -> bool {
         self.title.as_ref().is_some_and(|title| title.contains(words))
     }
 
@@ -105,15 +161,16 @@ impl Heading {
             return Err("these columns are not those of the test in the title: save each test to a file of its own".into());
         }
         if is_latency && op.is_none() {
-            return Err("whether these times are halved depends on the test: keep its title, such as 'Send Latency Test'".into());
+            return Err("whether these times are halved depends on the test: keep its title, such as 'Send Latency Test', or its command line".into());
         }
         let kind = self.get::<String>("connectiontype");
-        let qp = kind.map(|kind| {
-            kind.to_lowercase().parse::<QpType>().map_err(|_| {
-                format!(
-                    "a record has no place for the connection type {kind}, only for RC, UC and UD"
-                )
-            })
+        let qp = kind.map(|kind| match kind.to_lowercase().as_str() {
+            "xrc" => Ok(QpType::Xrc),
+            "dc" => Ok(QpType::Dc),
+            "raweth" => Ok(QpType::RawEthernet),
+            name => name.parse().map_err(|_| {
+                format!("the connection type {kind:.20} is not RC, UC, UD, SRD, XRC, DC or RawEth")
+            }),
         });
         let is_on = |name| self.get::<String>(name).map(|value| value == "ON");
         let inline = self
@@ -131,6 +188,8 @@ impl Heading {
             size,
             inline: inline.filter(|_| op.is_some_and(|op| !op.fetches())),
             mtu: self.get("mtu"),
+            memory: self.memory.name().and_then(|name| name.parse().ok()),
+            peer_memory: self.peer_memory.name().and_then(|name| name.parse().ok()),
             wait: self.title.as_ref().map(|_| {
                 if self.fields.contains_key("testwithevents") { Wait::Event } else { Wait::Poll }
             }),
@@ -149,6 +208,13 @@ impl Heading {
             settings.bidirectional = self.title.as_ref().map(|_| Flag(self.says("bidirectional")));
         }
         Ok(settings)
+    }
+
+    /// As many of its settings as can be had, for a test that cannot be read.
+    pub fn name(&self, is_latency: Option<bool>) -> Settings {
+        let test = if is_latency.unwrap_or(self.says("latency")) { Test::Lat } else { Test::Bw };
+        let least = Settings { test, transport: Some(Transport::Verbs), ..Settings::default() };
+        self.settings(is_latency, None).unwrap_or(least)
     }
 
     /// Checks that the row's figures agree with each other, which a shifted column would not.
@@ -237,6 +303,8 @@ impl Row {
     /// Takes a value by its name in a table or in the JSON. Other columns are passed over.
     pub fn set(&mut self, column: &str, value: &str) -> Option<()> {
         let decimals = value.split_once('.').map_or(0, |(_, decimals)| decimals.len() as i32);
+        // A program that rewrites the JSON drops the zeros at the end.
+        let decimals = decimals.max(2);
         let value = number(value).or(column.to_lowercase().contains("util").then_some(0.0))?;
         let name = column.split('[').next().unwrap_or_default().to_lowercase();
         match name.trim().trim_start_matches('#') {

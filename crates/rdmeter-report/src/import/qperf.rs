@@ -1,14 +1,21 @@
 //! qperf's output: a test's name, and then lines of `name = value unit`.
 
+use std::collections::HashMap;
+
 use rdmeter_record::{
-    Figures, Flag, Measure, Op, QpType, Run, Settings, Size, Test, Transport, Wait, units,
+    Figures, Flag, Measure, Op, QpType, Run, Settings, Size, Test, Transport, Wait,
 };
 
+use super::command::{Commands, is_among};
 use super::lines::{Line, by_source};
-use super::{Import, Reading, damaged, measured, number, only_mean, scaled};
+use super::qperf_command::{Asked, tests_of};
+use super::{Facts, Import, Reading, damaged, measured, number, only_mean, scaled};
 
 const CARRIERS: [&str; 10] = ["rc", "uc", "ud", "xrc", "tcp", "udp", "sctp", "sdp", "rds", "ver"];
 const ENDINGS: [&str; 5] = ["_bw", "_lat", "_mr", "_swap", "_add"];
+/// What -vu and -vc print that makes another experiment.
+const PARAMETERS: &str = "access_recv alt_port cpu_affinity flip id mtu_size node rd_atomic \
+    service_level sock_buf_size src_path_bits static_rate use_cm";
 
 /// Where a test's name, such as `rc_bw:`, starts.
 pub fn name_at(line: &str) -> Option<usize> {
@@ -21,43 +28,60 @@ pub fn name_at(line: &str) -> Option<usize> {
 
 pub fn read(lines: &[Line<'_>], import: &mut Import) -> Result<(), String> {
     for lines in by_source(lines) {
-        let mut asked_size = None;
+        let (mut commands, mut expected, mut blocks) =
+            (Commands::default(), Vec::new(), Vec::new());
+        let mut repeats = false;
         for block in lines.chunk_by(|_, next| name_at(next.text) != Some(0)) {
             if name_at(block[0].text) == Some(0) {
-                read_block(block, asked_size, import)?;
+                if blocks.is_empty() {
+                    repeats = commands.repeat;
+                    expected = commands.take().iter().flat_map(tests_of).collect();
+                }
+                blocks.push(block);
             }
-            if let Some(command) = block.iter().rfind(|line| line.text.contains("qperf ")) {
-                asked_size = size_in(command.text);
+            let calls = block.iter().filter(|&&line| commands.see(line, |word| word == "qperf"));
+            if calls.count() > 0 {
+                add_all(&std::mem::take(&mut blocks), &expected, repeats, import)?;
             }
         }
+        add_all(&blocks, &expected, repeats, import)?;
     }
     Ok(())
 }
 
-/// qperf prints the size only if it is told to, so a command line is worth reading.
-fn size_in(command: &str) -> Option<Size> {
-    // What comes before, such as numactl, may have the same flag.
-    let mut rest = command
-        .rsplit_once("qperf ")?
-        .1
-        .split_whitespace()
-        .skip_while(|word| !["-m", "--msg_size"].contains(word));
-    // With several, or a loop over them, it is not known which test had which.
-    let size = rest.nth(1).filter(|_| {
-        !command.contains("msg_size:") && rest.all(|word| !["-m", "--msg_size"].contains(&word))
-    })?;
-    // Its k, m and g are powers of 1000, and K, M and G of 1024.
-    let decimal =
-        || units::parse_count(&size.trim_end_matches('b').replace('m', "M").replace('g', "G"));
-    Size::try_from(
-        if size.contains(['K', 'M', 'G']) || size.ends_with("ib") {
-            units::parse_bytes(size)
-        } else {
-            decimal()
-        }
-        .ok()?,
-    )
-    .ok()
+/// Adds the results under one command line, which a shell's loop may have repeated.
+fn add_all(
+    blocks: &[&[Line<'_>]],
+    expected: &[Asked<'_>],
+    repeats: bool,
+    import: &mut Import,
+) -> Result<(), String> {
+    let mut by_test = HashMap::<&str, (Vec<&Asked<'_>>, usize, usize)>::new();
+    expected.iter().for_each(|asked| by_test.entry(asked.test).or_default().0.push(asked));
+    for block in blocks {
+        by_test.entry(block[0].text.trim_end_matches(':')).or_default().1 += 1;
+    }
+    for block in blocks {
+        let (turns, found, place) = by_test.entry(block[0].text.trim_end_matches(':')).or_default();
+        // If some of a test's results were cut from the text, nothing says which are left.
+        let is_whole = !turns.is_empty()
+            && (*found == turns.len() || repeats && found.is_multiple_of(turns.len()));
+        add(block, is_whole.then(|| turns[*place % turns.len()]), import)?;
+        *place += 1;
+    }
+    Ok(())
+}
+
+fn add(block: &[Line<'_>], asked: Option<&Asked<'_>>, import: &mut Import) -> Result<(), String> {
+    let (first, name) = (block[0], block[0].text.trim_end_matches(':'));
+    let Some(settings) = settings_of(name) else {
+        import.leave_out(first.refuse("a record has no place for this test of qperf's"));
+        return Ok(());
+    };
+    match read_block(block, settings.clone(), asked, import) {
+        Ok(readings) => readings.into_iter().try_for_each(|reading| import.add(reading)),
+        Err(reason) => import.add_damaged(first.source, settings, reason),
+    }
 }
 
 /// A value in bytes, bytes a second, nanoseconds or events a second.
@@ -94,7 +118,7 @@ fn quantity(text: &str) -> Option<f64> {
 
 fn settings_of(name: &str) -> Option<Settings> {
     let (carrier, test) = name.split_once('_')?;
-    let qp = carrier.parse::<QpType>().ok();
+    let qp = carrier.parse().ok().or((carrier == "xrc").then_some(QpType::Xrc));
     let op = match test {
         "bw" | "bi_bw" | "lat" => Op::Send,
         "rdma_write_bw" | "rdma_write_lat" => Op::WriteImm,
@@ -124,19 +148,12 @@ fn settings_of(name: &str) -> Option<Settings> {
 
 fn read_block(
     block: &[Line<'_>],
-    asked_size: Option<Size>,
+    mut settings: Settings,
+    asked: Option<&Asked<'_>>,
     import: &mut Import,
-) -> Result<(), String> {
+) -> Result<Vec<Reading>, String> {
     let name = block[0].text.trim_end_matches(':');
-    let Some(mut settings) = settings_of(name) else {
-        import.warn(
-            "left-out",
-            &format!(
-                "Tests that a record has no place for were left out, such as qperf's {name:.40}."
-            ),
-        );
-        return Ok(());
-    };
+    let mut facts = Facts::new();
     let halves = if settings.measure == Some(Measure::PingPong) { 2.0 } else { 1.0 };
     let (mut figures, mut sent_bytes_per_s, mut seen) = (Figures::default(), None, Vec::new());
     for line in &block[1..] {
@@ -161,7 +178,13 @@ fn read_block(
                 settings.wait =
                     Some(if line.text.ends_with('0') { Wait::Event } else { Wait::Poll })
             }
-            _ => continue,
+            _ => {
+                let parameter = key.trim_start_matches("loc_").trim_start_matches("rem_");
+                let words = line.text.split_whitespace().filter(|word| *word != "=");
+                let fact = || words.collect::<Vec<_>>().join(" ");
+                facts.extend(is_among(parameter, PARAMETERS).then(fact));
+                continue;
+            }
         }
         if seen.contains(&key) {
             return Err(damaged(line, "this comes twice under one test's name"));
@@ -172,6 +195,14 @@ fn read_block(
     let is_alike = |asked: &Size| {
         settings.size.is_none_or(|size| asked.get().abs_diff(size.get()) <= size.get() / 200)
     };
+    let asked_size = asked.and_then(|asked| asked.size);
+    // Without a size or a command line, the next result may be the next turn of a loop over sizes.
+    let is_known = match asked {
+        Some(asked) => !asked.varies,
+        None => settings.size.is_some(),
+    };
+    facts.extend(asked.into_iter().flat_map(|asked| asked.facts.clone()));
+    let setup = import.setup(facts, is_known);
     settings.size = asked_size
         .filter(|_| !settings.op.is_some_and(Op::is_atomic))
         .filter(is_alike)
@@ -187,7 +218,8 @@ fn read_block(
             figures.sent_per_s = sent_bytes_per_s.map(|bytes| bytes / size);
         }
         Some(_) => {}
-        None => import.warn("size-unknown", "qperf prints a size only with -vu. Results of one test without a size are taken to have the same."),
+        None => import
+            .warn("size-unknown", "qperf prints a size only with -vu, so some results have none."),
     }
     import.warn(
         "from-qperf",
@@ -207,13 +239,12 @@ fn read_block(
     };
     // It connects for each test before it prints that test's name.
     let complaint = block.iter().find(is_complaint).filter(|_| outcome.is_ok());
-    import.add(Reading { source: block[0].source.into(), settings: settings.clone(), outcome })?;
-    complaint.map_or(Ok(()), |line| {
-        let outcome = Err(format!("qperf stopped after {name}: {:.200}", line.text));
-        import.add(Reading {
-            source: line.source.into(),
-            settings: Settings { size: None, ..settings },
-            outcome,
-        })
-    })
+    let source = block[0].source.to_owned();
+    let stop = complaint.map(|line| Reading {
+        source: source.clone(),
+        settings: Settings { size: None, ..settings.clone() },
+        setup: setup.clone(),
+        outcome: Err(format!("qperf stopped after {name}: {:.200}", line.text)),
+    });
+    Ok([Reading { source, settings, setup, outcome }].into_iter().chain(stop).collect())
 }

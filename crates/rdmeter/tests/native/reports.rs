@@ -40,6 +40,12 @@ fn other_tools_output_is_taken_by_import_report_and_diff() {
     let piped = std::fs::File::open(format!("{IMPORTS}/perftest-send-lat.json")).unwrap();
     rdmeter("import -").stdin(piped).run().exits(0).says("526 µs");
 
+    let other = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&other, "sctp_bw:\n bw = 1 GB/sec\n").unwrap();
+    let path = other.path().display();
+    run(&format!("import {path}")).exits(2).says("sctp_bw");
+    run(&format!("import {path} netperf.txt")).exits(0).says("sctp_bw");
+
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(1 << 29).unwrap();
     for command in ["import", "report"] {

@@ -197,6 +197,7 @@ impl Path {
             QpType::Srd if self.retries_unready => (IBV_QP_QKEY, none, IBV_QP_RNR_RETRY),
             QpType::Srd => (IBV_QP_QKEY, none, none),
             QpType::Uc => (IBV_QP_ACCESS_FLAGS, connected, none),
+            QpType::Xrc | QpType::Dc | QpType::RawEthernet => unreachable!("no job has these"),
             QpType::Rc => (
                 IBV_QP_ACCESS_FLAGS,
                 connected | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,

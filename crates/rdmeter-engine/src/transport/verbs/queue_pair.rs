@@ -45,6 +45,7 @@ impl<'a> QueuePairRequest<'a> {
                 QpType::Uc => IBV_QPT_UC,
                 QpType::Ud => IBV_QPT_UD,
                 QpType::Srd => IBV_QPT_DRIVER,
+                QpType::Xrc | QpType::Dc | QpType::RawEthernet => unreachable!("no job has these"),
             },
             comp_mask: IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
             pd: pd.ptr(),
