@@ -127,7 +127,9 @@ fn on_verbs() {
     // The model is loaded as a process starts.
     let (folder, this) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
     let library = this.with_file_name("libadapter_model.so");
-    let again = Command::new(this)
+    let again = Command::new("timeout")
+        .arg("300")
+        .arg(this)
         .arg("on_verbs")
         .env("LD_PRELOAD", library)
         .env("MODEL_DIR", folder.path())

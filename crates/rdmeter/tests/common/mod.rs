@@ -7,6 +7,7 @@ pub mod perftest;
 pub mod slurm;
 pub mod sshd;
 
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
@@ -66,15 +67,27 @@ pub trait Run {
     fn run(&mut self) -> Ran;
     /// With its output kept for [`finish`].
     fn start(&mut self) -> Child;
+    /// The kernel ends it if it is still there after twice the [`DEADLINE`], so no wait is for ever.
+    fn with_deadline(&mut self) -> &mut Self;
 }
 
 impl Run for Command {
     fn run(&mut self) -> Ran {
-        self.output().unwrap().into()
+        self.with_deadline().output().unwrap().into()
     }
 
     fn start(&mut self) -> Child {
-        self.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        self.with_deadline().stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    fn with_deadline(&mut self) -> &mut Self {
+        // SAFETY: `alarm` may be called between fork and exec, and its timer outlives the exec.
+        unsafe {
+            self.pre_exec(|| {
+                libc::alarm(2 * DEADLINE.as_secs() as u32);
+                Ok(())
+            })
+        }
     }
 }
 
@@ -101,7 +114,7 @@ pub fn rdmeter(arguments: &str) -> Command {
     let mut command = Command::new(RDMETER);
     command.args(arguments.split_whitespace()).env_remove("RDMETER_TOKEN");
     // One that is killed leaves its runs there.
-    command.env("TMPDIR", env!("CARGO_TARGET_TMPDIR"));
+    command.env("TMPDIR", env!("CARGO_TARGET_TMPDIR")).with_deadline();
     command
 }
 

@@ -44,6 +44,7 @@ impl Slurm {
         for daemon in [&munged, "slurmctld -D -c", "slurmd -D"] {
             let child = slurm
                 .command(&format!("/usr/sbin/{daemon}"))
+                .with_deadline()
                 .stdout(Stdio::null())
                 .stderr(Stdio::null())
                 .spawn();

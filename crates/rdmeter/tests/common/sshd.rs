@@ -39,6 +39,7 @@ impl Sshd {
         std::fs::write(folder.path().join("client"), client).unwrap();
         let child = Command::new("/usr/sbin/sshd")
             .args(["-D", "-E", &format!("{at}/log"), "-f", &format!("{at}/server")])
+            .with_deadline()
             .spawn()
             .unwrap();
         eventually("sshd listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());

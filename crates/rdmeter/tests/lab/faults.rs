@@ -2,6 +2,7 @@
 
 use crate::common::*;
 use crate::guest::{KERNELS, turn};
+use crate::links::dropped;
 
 const LINK: &str = "--device rxe1a --peer-device rxe1b";
 
@@ -51,7 +52,7 @@ fn the_size_at_which_packets_stop_passing_is_found() {
     );
     // The headers of a datagram take 56 of the 700 bytes.
     let ran = run("6.12", &script).says("exit 1").says("Failed [size 4K");
-    ran.says("once they carry more than 64").says("or use --mtu 512");
+    ran.says("once they carry more than 644 bytes").says("or use --mtu 512");
 }
 
 #[test]
@@ -61,6 +62,9 @@ fn a_long_delay_one_way_is_told_from_loss() {
         let ran = turn().run_impaired("6.12", &fault, &format!("rdmeter doctor {LINK}"));
         let output = ran.says("warn path packets between").says("one way").output;
         assert!(!output.contains("test packets"), "{output}");
+        let mut words = output.split_whitespace().skip_while(|&word| word != "take").skip(1);
+        let (time, unit) = (words.next().unwrap().parse::<f64>().unwrap(), words.next());
+        assert!(time >= 300.0 && unit == Some("ms"), "{output}");
     }
 }
 
@@ -117,7 +121,10 @@ fn loss_on_uc_and_udp_is_counted() {
     for command in [&uc, "serve env; rdmeter bw $LAB_LINK1_B:7002 --transport udp"] {
         let script = format!("{HELPERS}\n{command} --wait event --rounds 1 --count 300 --json");
         let record = turn().run_impaired("6.12", "link1:forward:loss=10%", &script).measured();
-        assert!(record.cells[0].figures.lost > Some(4) && warns(&record, "lost"), "{command}");
+        let figures = &record.cells[0].figures;
+        // A tenth of 330, give or take five standard deviations.
+        assert!((6..=60).contains(&figures.lost.unwrap()) && warns(&record, "lost"), "{figures:?}");
+        assert!(command != uc || figures.lost == Some(dropped(figures)), "{figures:?}");
     }
 }
 

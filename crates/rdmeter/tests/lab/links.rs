@@ -1,5 +1,7 @@
 //! Faults, and how they show in the figures.
 
+use rdmeter_record::Figures;
+
 use crate::common::*;
 use crate::guest::turn;
 
@@ -7,6 +9,11 @@ fn on_link(link: u8, test: &str) -> String {
     format!(
         "rdmeter {test} --device rxe{link}a --peer-device rxe{link}b --wait event --rounds 1 --json"
     )
+}
+
+/// By the kernel's own count, the packets that left the local port and never reached the peer's.
+pub fn dropped(Figures { counters, .. }: &Figures) -> u64 {
+    counters.local.as_ref().unwrap()["sent_pkts"] - counters.peer.as_ref().unwrap()["rcvd_pkts"]
 }
 
 #[test]
@@ -42,7 +49,11 @@ fn loss_is_counted_on_datagrams_and_retried_on_a_reliable_connection() {
     let script = on_link(0, "bw --op send --qp ud,rc --size 64 --depth 16 --count 300");
     let record = turn().run_impaired("6.12", "link0:forward:loss=10%", &script).measured();
     let [datagrams, reliable] = [0, 1].map(|cell| &record.cells[cell].figures);
-    assert!((5..100).contains(&datagrams.lost.unwrap()), "{datagrams:?}");
+    assert!(
+        datagrams.lost > Some(0) && datagrams.lost == Some(dropped(datagrams)),
+        "{datagrams:?}"
+    );
+    assert!(dropped(reliable) > 0, "{reliable:?}");
     assert!(reliable.lost == Some(0) && warns(&record, "port-errors"));
 }
 
@@ -51,11 +62,15 @@ fn a_stream_reports_what_a_slow_link_delivers() {
     let script = on_link(0, "bw --size 1K --depth 4 --time 1s");
     let record = turn().run_impaired("6.12", "link0:forward:rate=1mbit", &script).measured();
     let bits_per_s = 8.0 * record.cells[0].figures.bytes_per_s.unwrap();
-    assert!((0.05e6..1e6).contains(&bits_per_s), "{bits_per_s}");
+    // Headers take 5% of the link.
+    assert!((0.5e6..0.96e6).contains(&bits_per_s), "{bits_per_s}");
 }
 
 #[test]
 fn a_dead_link_fails_the_run_with_the_reason() {
     let ran = turn().run_impaired("6.12", "link1:both:loss=100%", &on_link(1, "lat"));
-    ran.exits(1).says("check");
+    let ran = ran
+        .exits(1)
+        .says("packets of any size are dropped between rxe1a:1 at 198.18.1.1 and rxe1b:1");
+    assert_eq!(ran.says("IBV_WC_RETRY_EXC_ERR").record().cells[0].figures.latency_ns, None);
 }

@@ -7,7 +7,7 @@ use crate::common::*;
 /// A busy loop on one CPU.
 fn busy_loop(cpu: i32) -> Daemon {
     let arguments = ["-c", &cpu.to_string(), "sh", "-c", "while :; do :; done"];
-    Daemon(Command::new("taskset").args(arguments).spawn().unwrap())
+    Daemon(Command::new("taskset").args(arguments).with_deadline().spawn().unwrap())
 }
 
 #[test]

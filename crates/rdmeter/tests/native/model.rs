@@ -40,7 +40,7 @@ impl Model {
     pub fn perftest(&self, arguments: &str) -> Command {
         let mut words = arguments.split_whitespace();
         let mut command = Command::new(words.next().unwrap());
-        command.args(words);
+        command.args(words).with_deadline();
         self.load(command)
     }
 

@@ -22,6 +22,7 @@ impl Server {
         let log = tempfile::NamedTempFile::new().unwrap();
         command
             .args(["--listen", "127.0.0.1:0"])
+            .with_deadline()
             .stdout(Stdio::piped())
             .stderr(log.reopen().unwrap());
         let mut child = command.spawn().unwrap();

@@ -121,8 +121,14 @@ fn prometheus_scrapes_it_on_loopback_and_promtool_accepts_the_metrics_and_the_ru
         format!("--storage.tsdb.path={at}/data"),
         format!("--web.listen-address=127.0.0.1:{web}"),
     ];
-    let _prometheus =
-        Daemon(Command::new("prometheus").args(flags).stderr(Stdio::null()).spawn().unwrap());
+    let _prometheus = Daemon(
+        Command::new("prometheus")
+            .args(flags)
+            .with_deadline()
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     let first = |query: &str| {
         let page = get(web, &format!("/api/v1/query?query={query}")).unwrap_or_default();
         serde_json::from_str::<Value>(&page).unwrap_or_default()["data"]["result"][0].clone()
