@@ -9,7 +9,7 @@ use crate::{Cell, Goal, Health, Job, Record, Slo, units};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Check {
-    /// A fixed name: `expect`, `slo`, or `not-judged` for a goal of a cell that was skipped.
+    /// A fixed name: `expect`, `slo`, `regression`, or `not-judged` where a gate could not judge.
     pub check: String,
     /// The machine that it is about, if it is about one.
     pub host: Option<String>,
@@ -112,6 +112,19 @@ impl Check {
             None => (Health::Fail, format!("Missed {goal} at every rate that was tried")),
         };
         Self { cell: *cheapest, ..Self::new("slo", goal, status, message) }
+    }
+
+    /// A diff's gate, from a sentence for each figure that got worse and each that could not be judged.
+    pub fn of_regressions(worse: Vec<String>, unjudged: Vec<String>) -> Vec<Self> {
+        let check =
+            |name, status, message| Self { goal: None, ..Self::new(name, "", status, message) };
+        if worse.is_empty() && unjudged.is_empty() {
+            return vec![check("regression", Health::Ok, "No regression beyond the margin".into())];
+        }
+        let worse = worse.into_iter().map(|line| check("regression", Health::Fail, line));
+        worse
+            .chain(unjudged.into_iter().map(|line| check(Self::NOT_JUDGED, Health::Fail, line)))
+            .collect()
     }
 
     /// Whether it failed because its cell never ran.

@@ -62,6 +62,10 @@ pub(crate) fn check(record: &Record) -> Checked {
         exist(curve.cells.clone())?;
         require(curve.fixed_cost_ns.min(curve.peak_bytes_per_s) >= 0.0, "a figure is negative")
     })?;
+    let cells = record.cells.len() + record.mesh.as_ref().map_or(0, |mesh| mesh.pairs.len());
+    each("check", &record.checks, |check| {
+        require(check.cell.is_none_or(|cell| cell < cells), "it points past the cells")
+    })?;
     let slo = record.slo.iter();
     let met = slo.flat_map(|slo| slo.rates.iter().flat_map(|at| &at.met).chain(&slo.cheapest));
     exist(met.copied().collect()).map_err(|fault| format!("slo: {fault}"))

@@ -34,7 +34,7 @@ pub fn unjudged(before: &Record, after: &Record, both: &Record, margin: f64) -> 
             format!("{label}a cell from {side} {what}. Make both records with the same lists")
         }));
     }
-    reasons.into_iter().map(|reason| format!("Could not judge: {reason}.")).collect()
+    reasons.into_iter().map(|reason| format!("Could not judge: {reason}")).collect()
 }
 
 fn open_question(both: &Record, main: &Comparison, margin: f64) -> Option<String> {

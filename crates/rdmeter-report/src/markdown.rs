@@ -37,8 +37,11 @@ fn list(items: &[String]) -> String {
 pub fn markdown(record: &Record) -> String {
     let document = Document::of(record);
     if record.is_diff() {
-        let notes: Vec<_> =
-            verdict_table::hardest(record).into_iter().chain(document.notes).collect();
+        let notes: Vec<_> = verdict_table::hardest(record)
+            .into_iter()
+            .chain(document.problems)
+            .chain(document.notes)
+            .collect();
         return table(&verdict_table::sheet(record, &record.varying(), |_, _| true))
             + "\n"
             + &list(&notes);

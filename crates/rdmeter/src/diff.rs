@@ -1,9 +1,10 @@
 //! `diff`: verdicts between two saved records.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use rdmeter_record::{Goal, Percent, Record};
+use rdmeter_record::{Check, Goal, Health, Percent, Record};
 
 use crate::views::Views;
 use crate::{Failure, Outcome, console, read};
@@ -37,23 +38,37 @@ pub fn run(options: &Options) -> Outcome {
     let inputs = [options.before.clone(), options.after.clone()];
     let (before, after, margin) =
         (read::record(&inputs[0])?, read::record(&inputs[1])?, options.margin.share());
-    let both = Record::diff(&before, &after, margin).map_err(Failure::Run)?;
+    let mut both = Record::diff(&before, &after, margin).map_err(Failure::Run)?;
+    both.checks = Check::of_goals(&after, &options.expect);
+    for cell in both.checks.iter_mut().filter_map(|check| check.cell.as_mut()) {
+        *cell += before.cells.len();
+    }
+    if options.fail_on_regression || options.bisect {
+        let mut worse = rdmeter_report::regressions(&both, margin);
+        let mut unjudged = rdmeter_report::unjudged(&before, &after, &both, margin);
+        match (after.failed(), options.bisect) {
+            (false, _) => {}
+            (true, false) => worse.push("A regression: a cell failed after the change".into()),
+            (true, true) => unjudged.push("Could not judge: a cell failed after the change".into()),
+        }
+        both.checks.extend(Check::of_regressions(worse, unjudged));
+    }
     let named = [(String::new(), &both)];
     options.views.check(None, &inputs)?.write(&named)?;
     options.views.print(&named)?;
-    let mut misses = rdmeter_report::misses(&after, &options.expect);
-    let mut unjudged = Vec::new();
-    if options.fail_on_regression || options.bisect {
-        misses.extend(rdmeter_report::regressions(&both, margin));
-        unjudged = rdmeter_report::unjudged(&before, &after, &both, margin);
-        match (after.failed(), options.bisect) {
-            (false, _) => {}
-            (true, false) => misses.push("A regression: a cell failed after the change".into()),
-            (true, true) => {
-                unjudged.push("Could not judge: a cell failed after the change.".into())
-            }
-        }
+
+    let missed: Vec<_> = both.checks.iter().filter(|check| check.status == Health::Fail).collect();
+    // The findings have them too, but may have gone to a file.
+    if options.views.json || !std::io::stdout().is_terminal() {
+        missed.iter().for_each(|check| console::remark(&format!("rdmeter: {}", check.sentence())));
     }
-    misses.iter().chain(&unjudged).for_each(|line| console::remark(&format!("rdmeter: {line}")));
-    Ok(ExitCode::from(if misses.is_empty() { u8::from(!unjudged.is_empty()) } else { 3 }))
+    // A commit is not bad for want of a figure.
+    let is_unjudged = |check: &&Check| {
+        check.is_unjudged() || options.bisect && check.cell.is_some() && check.figure.is_none()
+    };
+    Ok(ExitCode::from(if missed.iter().all(is_unjudged) {
+        u8::from(!missed.is_empty())
+    } else {
+        3
+    }))
 }

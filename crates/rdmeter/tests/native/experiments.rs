@@ -44,6 +44,14 @@ fn diff_judges_saved_records_and_gates_a_script() {
     diff("fast fast --fail-on-regression --markdown").exits(0).says("| --- |");
     diff("fast once").exits(0).says("too few runs for a verdict");
     diff("fast once --fail-on-regression").exits(1).says("Could not judge: too few rounds");
+    for (after, name, code) in
+        [("fast", "regression", 0), ("slow", "regression", 3), ("once", "not-judged", 1)]
+    {
+        let ran = diff(&format!("fast {after} --fail-on-regression --json")).exits(code);
+        let check = ran.record().checks.remove(0);
+        assert_eq!((&*check.check, check.status == rdmeter_record::Health::Ok), (name, code == 0));
+    }
+    diff("fast fast --bisect --expect latency_ns.p99<1s").exits(125).says("not measured");
     for (after, code) in [("fast", 0), ("slow", 3), ("once", 125), ("missing", 125)] {
         diff(&format!("fast {after} --bisect")).exits(code);
     }
