@@ -3,6 +3,7 @@
 mod adaptive;
 mod ceiling;
 mod cluster;
+mod disturbance;
 mod programs;
 mod rounds;
 mod sockets;
@@ -55,6 +56,8 @@ enum Benchmark {
     Watch,
     /// Planning, merging and reporting a large mesh, in simulation
     Mesh,
+    /// How often runs are called disturbed, on an idle machine and beside busy loops
+    Disturbance,
 }
 
 enum Recipe {
@@ -77,6 +80,7 @@ impl Benchmark {
             Self::AdaptiveVerbs => Recipe::Rounds(&["6.12"], 10, adaptive::on_verbs),
             Self::Watch => Recipe::Alone(cluster::watch),
             Self::Mesh => Recipe::Alone(cluster::mesh),
+            Self::Disturbance => Recipe::Alone(disturbance::rates),
         }
     }
 }

@@ -16,6 +16,7 @@ mod grid;
 mod groups;
 mod histogram;
 mod job;
+mod likely_limit;
 mod link;
 mod load;
 mod machine;

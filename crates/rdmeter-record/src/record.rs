@@ -118,6 +118,13 @@ pub struct Run {
     /// What competed for each end's CPUs. Null at an end whose device does all its work.
     #[serde(default)]
     pub contention: Ends<Option<crate::Contention>>,
+    /// The most messages that a thread was let have in flight, if that was fewer than its queues hold.
+    pub depth_limit: Option<u64>,
+    /// In a reliable stream, the least time from a post to its completion as the run began.
+    pub round_trip_ns: Option<u64>,
+    /// In a stream, the share of an end's waits that began with an empty completion queue.
+    #[serde(default)]
+    pub empty_wait_pct: Ends<Option<f64>>,
 }
 
 impl Default for Record {

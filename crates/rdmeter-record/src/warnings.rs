@@ -60,7 +60,8 @@ pub(crate) fn find(record: &Record) -> Vec<Warning> {
     found
         .extend(crate::disturbance::warnings(&record.cells, |cell| cell.label(&varying, |_| true)));
     for cell in record.cells.iter().filter(|cell| !cell.runs.is_empty()) {
-        let mut about_cell = about_cell(cell).into_iter().peekable();
+        let limit = crate::likely_limit::warning(cell, &record.cells);
+        let mut about_cell = about_cell(cell).into_iter().chain(limit).peekable();
         let label = about_cell
             .peek()
             .map(|_| cell.label(&varying, |_| true))
@@ -231,6 +232,7 @@ fn about_cell(cell: &Cell) -> Vec<Warning> {
     }
     found.extend(crate::groups::warning(cell));
     found.extend(crate::placement::warnings(cell));
+    found.extend(crate::likely_limit::depth_limited(cell));
     found.extend(behind(cell).map(|message| Warning::new("generator-behind", message)));
     found
 }
@@ -256,6 +258,9 @@ fn behind(cell: &Cell) -> Option<String> {
         if unsent > 0 { format!(", and about {unsent} were never sent") } else { String::new() };
     let cause = match cell.settings.wait {
         _ if cell.is_disturbed() => "These runs were disturbed, so remove that cause first.",
+        _ if cell.runs.iter().any(|run| run.depth_limit.is_some()) => {
+            "The server or the path is the limit: lower --rate."
+        }
         _ if figures.held_back? > sent / 100 => {
             "Every queue was full, so the server or the path is the limit: lower --rate, or raise --depth."
         }

@@ -144,7 +144,14 @@ pub fn assemble(
             Some(Observed { threads, activity: report.activity.as_ref()?, is_passive })
         });
     let at = |own: Option<_>, other: Option<_>| contention(own?, other.filter(|_| shared.machine));
+    let is_acknowledged = is_stream && !job.is_lossy() && !job.is_socket();
     Ok(Run {
+        depth_limit: tallies().filter_map(|tally| tally.depth_limit).min(),
+        round_trip_ns: tallies()
+            .filter_map(|tally| tally.round_trip_ns)
+            .min()
+            .filter(|_| is_acknowledged && job.solicit.is_none()),
+        empty_wait_pct: reports.map(|report| empty_wait_pct(&report.threads).filter(|_| is_stream)),
         contention: Ends { local: at(local, peer), peer: at(peer, local) },
         elapsed_ns,
         figures,
@@ -154,6 +161,16 @@ pub fn assemble(
         series,
         ..Run::default()
     })
+}
+
+/// A wait that spins and then sleeps is counted as both, so this errs on the high side.
+fn empty_wait_pct(threads: &[Tally]) -> Option<f64> {
+    let sum = |of: fn(Usage) -> u64| {
+        threads.iter().filter_map(|tally| tally.usage).map(|usage| of(usage) as f64).sum::<f64>()
+    };
+    let (empty, turns) =
+        (sum(|usage| usage.spins) + sum(|usage| usage.sleeps), sum(|usage| usage.turns));
+    (turns > 0.0).then(|| (100.0 * empty / turns).min(100.0))
 }
 
 /// Whether an end's threads were timed at the same time, for most of the shortest one's window.

@@ -19,6 +19,11 @@ pub struct Usage {
     pub involuntary_switches: u64,
     pub sleeps: u64,
     pub empty_wakeups: u64,
+    /// Its loop's turns that got anywhere, and the stretches of polling an empty queue among them.
+    #[serde(default)]
+    pub turns: u64,
+    #[serde(default)]
+    pub spins: u64,
     /// Runnable but not running, if the kernel counts that.
     #[serde(default)]
     pub waited_ns: Option<u64>,
@@ -28,7 +33,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn now(waiter: cqwait::Stats) -> Self {
+    pub fn now(waiter: cqwait::Stats, turns: u64) -> Self {
         // Reading the thread's clock also brings its rusage up to date.
         let (cpu_ns, wall_ns) = (nanos_of(ClockId::ThreadCPUTime), nanos_of(ClockId::MonotonicRaw));
         // SAFETY: zeros are a valid `rusage`, and the call fills it in or leaves it alone.
@@ -47,6 +52,8 @@ impl Usage {
             involuntary_switches: usage.ru_nivcsw as u64,
             sleeps: waiter.sleeps,
             empty_wakeups: waiter.empty_wakeups,
+            turns,
+            spins: waiter.spins,
             waited_ns: super::contention::waited_ns(),
             cpus: [Some(rustix::thread::sched_getcpu() as u32); 2],
         }
@@ -63,6 +70,8 @@ impl Usage {
             involuntary_switches: change(|usage| usage.involuntary_switches),
             sleeps: change(|usage| usage.sleeps),
             empty_wakeups: change(|usage| usage.empty_wakeups),
+            turns: change(|usage| usage.turns),
+            spins: change(|usage| usage.spins),
             waited_ns: self
                 .waited_ns
                 .zip(start.waited_ns)

@@ -55,6 +55,11 @@ pub trait Queues: Source<Completion = WorkCompletion> {
         Ok(())
     }
 
+    /// How many messages the other end has acknowledged in all, where a completion comes before that.
+    fn acknowledged(&self) -> io::Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// The asynchronous events of their device, whose port with this number they use.
     fn device_events(&self, _port: u8) -> Option<verbs::DeviceEvents> {
         None

@@ -4,6 +4,7 @@
 //! whoever runs it enforces the deadline.
 
 mod answer;
+mod in_flight;
 mod inbound;
 mod lat;
 mod patience;
@@ -165,6 +166,12 @@ pub struct Tally {
     pub held_back: Option<u64>,
     /// In an open loop, requests that were due and never sent.
     pub unsent: Option<u64>,
+    /// The most that it was let have in flight, if that held it back.
+    #[serde(default)]
+    pub(crate) depth_limit: Option<u64>,
+    /// The least time that a stream's first messages took to complete.
+    #[serde(default)]
+    pub(crate) round_trip_ns: Option<u64>,
 }
 
 /// The time from one probe to the next, and where each one's nanoseconds go, if it was answered.
@@ -341,7 +348,7 @@ impl Part {
     }
 
     fn usage(&self) -> Usage {
-        Usage::now(self.waiter.stats())
+        Usage::now(self.waiter.stats(), self.controls.progress())
     }
 }
 

@@ -74,3 +74,22 @@ fn a_dead_link_fails_the_run_with_the_reason() {
         .says("packets of any size are dropped between rxe1a:1 at 198.18.1.1 and rxe1b:1");
     assert_eq!(ran.says("IBV_WC_RETRY_EXC_ERR").record().cells[0].figures.latency_ns, None);
 }
+
+/// Each of these queues, if it were full, would take half a minute or more to drain.
+#[test]
+fn deep_queues_on_a_slow_link_are_kept_short() {
+    let script = format!(
+        "{} >/tmp/verbs; {} >/tmp/rpc; cat /tmp/verbs /tmp/rpc",
+        on_link(0, "bw --size 4K --depth 512 --qps 4 --time 1s"),
+        on_link(0, "rpc --size 1K --depth 8000 --time 1s"),
+    );
+    let ran = turn().run_impaired("6.12", "link0:both:rate=2mbit", &script).exits(0);
+    let records = serde_json::Deserializer::from_str(&ran.output).into_iter();
+    let records: Vec<rdmeter_record::Record> = records.map(Result::unwrap).collect();
+    assert_eq!(records.len(), 2);
+    for record in &records {
+        let run = &record.cells[0].runs[0];
+        assert!(warns(record, "depth-limited") && run.depth_limit.unwrap() < 500, "{run:?}");
+        assert!(run.elapsed_ns < 10_000_000_000, "{run:?}");
+    }
+}

@@ -47,7 +47,7 @@ fn a_missed_goal_is_in_the_record_and_in_every_view() {
     report("--markdown").says(r"Missed ops\_per\_s\<1");
     let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
     assert!(read("a.html").contains("Missed ops_per_s&lt;1 [size 8]"));
-    assert_eq!(read("a.csv").lines().filter(|row| row.ends_with(",ops_per_s<1")).count(), 2);
+    assert_eq!(read("a.csv").lines().filter(|row| row.contains(",ops_per_s<1,")).count(), 2);
 }
 
 #[test]

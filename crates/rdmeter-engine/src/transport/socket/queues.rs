@@ -34,6 +34,11 @@ pub trait Pipe: AsFd {
         Ok(())
     }
 
+    /// The bytes that it has taken and the other end has not acknowledged, if it can tell.
+    fn unacknowledged(&self) -> io::Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// How to sleep on it.
     fn platform() -> cqwait::System {
         cqwait::System::default()
@@ -196,6 +201,16 @@ impl<P: Pipe> Queues for SocketQueues<P> {
         let socket = &mut self.sockets[queue];
         socket.ledger.post(count, signals, times);
         socket.send(&self.buffers, queue)
+    }
+
+    fn acknowledged(&self) -> io::Result<Option<u64>> {
+        let (size, mut messages) = (self.outbox(0, 0).size() as u64, 0);
+        for Socket { pipe, sent, .. } in &self.sockets {
+            let Some(bytes) = pipe.unacknowledged()? else { return Ok(None) };
+            let pending = bytes.saturating_sub(sent.bytes as u64).div_ceil(size);
+            messages += sent.messages.saturating_sub(pending);
+        }
+        Ok(Some(messages))
     }
 
     fn platform(&self) -> cqwait::System {

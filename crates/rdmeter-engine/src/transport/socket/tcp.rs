@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rdmeter_record::Workload;
 
@@ -98,6 +98,15 @@ impl AsFd for Stream {
 }
 
 impl Pipe for Stream {
+    fn unacknowledged(&self) -> io::Result<Option<u64>> {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request, which tcp(7) calls SIOCOUTQ, writes one int.
+        match unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } {
+            0 => Ok(Some(bytes as u64)),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
     /// Sends what was held back, so that a stream's end does not wait for a delayed acknowledgement.
     fn push(&mut self) -> io::Result<()> {
         if self.coalesces {

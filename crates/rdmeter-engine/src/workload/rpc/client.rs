@@ -11,6 +11,7 @@ use super::generator::Generator;
 use super::lane::{Lane, Request};
 use super::{POLL_BATCH, stamp, unasked};
 use crate::transport::{Queues, Tag};
+use crate::workload::in_flight::{InFlight, latest_round};
 use crate::workload::inbound::Inbox;
 use crate::workload::patience::Patience;
 use crate::workload::samples::Samples;
@@ -35,12 +36,20 @@ pub fn run(
 ) -> io::Result<Tally> {
     let (Schedule { warmup, timed }, clock) = (part.schedule, part.clock);
     let mut client = Client::new(part, queues, rpc)?;
+    // An open loop keeps to its rate, so a round of it could take any time.
+    let latest =
+        if rpc.open_loop.is_some() { 0 } else { latest_round(client.part.schedule, &clock) };
     client.stretch(warmup, Stretch::WarmUp)?;
+    while let Some(requests) = client.allowed.next_round().filter(|_| clock.now() < latest) {
+        client.stretch(Limit::Count(requests), Stretch::WarmUp)?;
+    }
+    client.allowed.begin_timed(timed);
 
     let (warmed, before, start) = (client.sent, client.part.usage(), clock.now());
     let end = client.stretch(timed, Stretch::Timed)?;
     let elapsed_ns = clock.nanos(end.saturating_sub(start));
     let (operations, usage) = (client.sent - warmed, client.part.usage().since(before));
+    let depth_limit = client.allowed.held_to(end.saturating_sub(start));
     tell(Milestone::Measured);
 
     // Rates that are added up must each be measured under the whole load.
@@ -67,6 +76,7 @@ pub fn run(
         lag_histogram: is_open.then(|| client.lags.finish()),
         held_back: is_open.then_some(client.held_back),
         unsent: is_open.then_some(client.unsent),
+        depth_limit,
         ..Tally::default()
     })
 }
@@ -84,7 +94,7 @@ struct Client<'a, Q> {
     queues: &'a mut Q,
     generator: Option<Generator>,
     lanes: Vec<Lane>,
-    depth: u64,
+    allowed: InFlight,
     /// The lane to try first.
     cursor: usize,
     in_flight: u64,
@@ -128,7 +138,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
             lanes: (0..layout.queues)
                 .map(|_| Lane::new(window.clone(), rpc.depth, layout.lossy))
                 .collect(),
-            depth: rpc.depth.into(),
+            allowed: InFlight::for_run(u64::from(rpc.depth) * layout.queues as u64, 1, &part),
             cursor: 0,
             in_flight: 0,
             inbox: Inbox::new(&layout),
@@ -156,6 +166,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
         let (clock, is_timed) = (self.part.clock, stretch == Stretch::Timed);
         self.keeps_company = stretch == Stretch::Company;
         let mut now = clock.now();
+        self.allowed.arrived(now, self.sent - self.in_flight);
         let (end, halfway) = (
             Bound::after(limit, self.sent, now, &clock),
             Bound::after(limit.half(), self.sent, now, &clock),
@@ -221,7 +232,7 @@ impl<'a, Q: Queues> Client<'a, Q> {
 
     #[inline]
     fn lane_with_room(&mut self) -> Option<usize> {
-        if self.in_flight == self.depth * self.lanes.len() as u64 {
+        if self.in_flight >= self.allowed.limit() {
             return None;
         }
         let has_room = |&queue: &usize| self.lanes[queue].has_room();
@@ -257,6 +268,11 @@ impl<'a, Q: Queues> Client<'a, Q> {
     /// Waits once and deals with what came. Returns the time.
     #[inline(always)]
     fn turn(&mut self, mut timeout: Duration) -> io::Result<u64> {
+        let is_limited = !self.allowed.is_lifted();
+        if is_limited {
+            let is_held = timeout == FOREVER && self.in_flight >= self.allowed.limit();
+            self.allowed.posted(self.part.clock.now(), self.sent, is_held);
+        }
         let may_lose = self.part.layout.lossy && (self.in_flight > 0 || timeout == FOREVER);
         if may_lose {
             timeout = timeout.min(self.patience.get() / 4);
@@ -272,6 +288,9 @@ impl<'a, Q: Queues> Client<'a, Q> {
         }
         if may_lose && now >= self.next_sweep {
             self.sweep(now);
+        }
+        if is_limited {
+            self.allowed.arrived(now, self.sent - self.in_flight);
         }
         Ok(now)
     }

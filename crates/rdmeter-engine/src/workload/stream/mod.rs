@@ -1,14 +1,16 @@
 //! A stream: keep every queue full, and take in what the other end sends.
 
 pub mod laps;
+mod limited;
 
 use std::io;
 use std::time::Duration;
 
 use cqwait::verbs::WorkCompletion;
 use cqwait::{SendWindow, Signals, Waited};
-use rdmeter_record::Limit;
+use rdmeter_record::{Fabric, Limit};
 
+use super::in_flight::{InFlight, latest_round};
 use super::inbound::{Follower, Inbox};
 use super::series::Recorder;
 use super::{Bound, Controls, FOREVER, Milestone, Part, Tally, arrived_len, payload, share_of};
@@ -16,6 +18,10 @@ use crate::transport::{Flow, Queues, Tag};
 
 /// Completions taken in one poll.
 const POLL_BATCH: usize = 64;
+/// About what TCP sends before it has heard anything.
+const FIRST_TCP_BYTES: u32 = 16 << 10;
+/// Where messages can be lost, those that arrive half the run's time after its end, and this late, are.
+const LATE_NS: u64 = 500_000_000;
 
 pub fn run(
     part: Part,
@@ -30,31 +36,47 @@ pub fn run(
     if let Some(manners) = &stream.part.manners {
         manners.await_go(&stream.part.controls)?;
     }
-    let mut measured = None;
+    let (mut measured, mut depth_limit) = (None, None);
     if sends {
+        // TCP has a slow start of its own.
+        let latest = if stream.part.job.is_socket() { 0 } else { latest_round(schedule, &clock) };
         stream.send(schedule.warmup, None)?;
+        while let Some(messages) = stream.in_flight.next_round().filter(|_| clock.now() < latest) {
+            stream.send(Limit::Count(messages), None)?;
+        }
         if has_company && !stream.part.controls.may_go() {
             stream.send(Limit::Time(u64::MAX), Some(Controls::may_go))?;
         }
+        stream.in_flight.begin_timed(schedule.timed);
         let before = stream.part.usage();
-        stream.recorder.start(clock.now());
+        let start = clock.now();
+        stream.recorder.start(start);
         stream.send(schedule.timed, None)?;
         measured = Some((stream.part.usage().since(before), stream.recorder.finish(&clock)));
+        depth_limit = stream.in_flight.held_to(clock.now().saturating_sub(start));
     }
     tell(Milestone::Measured);
     if sends && has_company {
         stream.send(Limit::Time(u64::MAX), Some(Controls::stopped))?;
     }
     tell(Milestone::Sent(stream.completed));
+    let mut too_late = None;
     while let Some(patience) = stream.inbox.patience(&stream.part) {
-        if stream.turn(patience)?.is_none() {
+        let Some(now) = stream.turn(patience)? else { break };
+        // Nothing tells the sender of datagrams that a queue on their way is growing.
+        if patience != FOREVER
+            && let Limit::Time(nanos) = schedule.timed
+            && now >= *too_late.get_or_insert(now + clock.ticks(LATE_NS.max(nanos / 2)))
+        {
             break;
         }
     }
+    let round_trip_ns = stream.in_flight.round_trip().map(|ticks| clock.nanos(ticks));
 
     let Stream { part, follower, inbox, completed, fetches_verified, completions, .. } = stream;
     let mut tally = follower.finish(&part, &inbox);
     (tally.sent, tally.verified) = (completed, tally.verified + fetches_verified);
+    (tally.depth_limit, tally.round_trip_ns) = (depth_limit, round_trip_ns);
     tally.arrived_len = arrived_len(&completions);
     if let Some((usage, outgoing)) = measured {
         (tally.usage, tally.arrivals_in_usage, tally.outgoing) = (Some(usage), None, outgoing);
@@ -67,6 +89,8 @@ struct Lane {
     window: SendWindow,
     /// Messages yet to be posted in this stretch.
     left: u64,
+    /// Those that wait for the limit on messages in flight.
+    held: u64,
     /// These two are kept only when payloads are checked.
     posted: u64,
     checked: u64,
@@ -89,11 +113,15 @@ struct Stream<'a, Q> {
     completions: [WorkCompletion; POLL_BATCH],
     completed: u64,
     fetches_verified: u64,
+    in_flight: InFlight,
+    /// The lane that is next to be handed messages within that limit.
+    next_lane: usize,
 }
 
 impl<'a, Q: Queues> Stream<'a, Q> {
     fn new(part: Part, queues: &'a mut Q) -> io::Result<Self> {
-        let lane = |_| Ok(Lane { window: part.outgoing()?.1, left: 0, posted: 0, checked: 0 });
+        let lane =
+            |_| Ok(Lane { window: part.outgoing()?.1, left: 0, held: 0, posted: 0, checked: 0 });
         let lanes = if part.layout.outgoing.is_some() { part.layout.queues } else { 0 };
         let usual_chain =
             part.outgoing().ok().and_then(|(Flow { batch, signal_every, .. }, mut window)| {
@@ -102,7 +130,18 @@ impl<'a, Q: Queues> Stream<'a, Q> {
                     && !part.layout.requests_differ();
                 Some((window.admit(batch, false).filter(|_| is_usual)?, batch.ilog2()))
             });
+        let depth = part.layout.outgoing.map_or(0, |flow| u64::from(flow.depth) * lanes as u64);
+        let (capacity, first) = match part.job.fabric {
+            // perftest's figures are those of full queues.
+            _ if part.manners.is_some() => (depth, depth),
+            // The kernel sizes a socket's buffer as it goes.
+            Fabric::Tcp => (u64::MAX, (FIRST_TCP_BYTES / part.job.size).max(1).into()),
+            _ if part.job.is_socket() => (depth, depth),
+            _ => (depth, 1),
+        };
         Ok(Self {
+            in_flight: InFlight::for_run(capacity, first, &part),
+            next_lane: 0,
             usual_chain,
             flow: part.layout.outgoing,
             lanes: (0..lanes).map(lane).collect::<io::Result<_>>()?,
@@ -125,11 +164,18 @@ impl<'a, Q: Queues> Stream<'a, Q> {
         let mut deadline = Bound::after(limit, 0, self.part.clock.now(), &self.part.clock).ticks;
         let lanes = self.lanes.len();
         for queue in 0..lanes {
-            self.lanes[queue].left = match limit {
+            self.lanes[queue].held = match limit {
                 Limit::Count(count) => share_of(count, lanes as u64, queue as u64),
                 Limit::Time(_) => u64::MAX,
             };
-            self.busy_lanes += usize::from(self.lanes[queue].left > 0);
+        }
+        if !self.in_flight.is_lifted() && !self.send_limited(deadline, until)? {
+            return Ok(());
+        }
+        for queue in 0..lanes {
+            let lane = &mut self.lanes[queue];
+            lane.left = lane.held;
+            self.busy_lanes += usize::from(lane.left > 0 && lane.window.is_idle());
             self.fill(queue)?;
             self.part.controls.advance();
         }
