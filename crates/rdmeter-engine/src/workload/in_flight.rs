@@ -18,6 +18,8 @@ const SLOW_NS_PER_BYTE: u64 = 8;
 const NETWORK_DRAIN_NS: u64 = 25_000_000;
 /// A burst that a shaper lets through must not pass for the link's rate.
 const MOST_GROWTH: u64 = 16;
+/// Where too many would be sent again until the connection fails, one noisy round must not cause that.
+const CAREFUL_GROWTH: u64 = 4;
 /// The first messages are slow for reasons of their own, so the round trip is the least of several.
 const LONE_MESSAGES: u32 = 8;
 /// A limit that held the sender back for less than this part of the timed window is not reported.
@@ -193,7 +195,8 @@ impl InFlight {
             return;
         }
         self.lone_messages = 0;
-        let most = self.limit.saturating_mul(MOST_GROWTH);
+        let growth = if when_slow.is_some() { CAREFUL_GROWTH } else { MOST_GROWTH };
+        let most = self.limit.saturating_mul(growth);
         let mut next = if self.is_timed { fitting } else { fitting.min(most) };
         // On a long path more messages take hardly longer, and only the difference is their own.
         if round.messages >= 2 * before.messages && round.time < allowed {

@@ -75,13 +75,13 @@ fn a_dead_link_fails_the_run_with_the_reason() {
     assert_eq!(ran.says("IBV_WC_RETRY_EXC_ERR").record().cells[0].figures.latency_ns, None);
 }
 
-/// Each of these queues, if it were full, would take half a minute or more to drain.
+/// Each of these queues, if it were full, would take 20 s or more to drain.
 #[test]
 fn deep_queues_on_a_slow_link_are_kept_short() {
     let script = format!(
         "{} >/tmp/verbs; {} >/tmp/rpc; cat /tmp/verbs /tmp/rpc",
-        on_link(0, "bw --size 4K --depth 512 --qps 4 --time 1s"),
-        on_link(0, "rpc --size 1K --depth 8000 --time 1s"),
+        on_link(0, "bw --size 1K --depth 2048 --qps 4 --time 1s"),
+        on_link(0, "rpc --size 512 --depth 8000 --time 1s"),
     );
     let ran = turn().run_impaired("6.12", "link0:both:rate=2mbit", &script).exits(0);
     let records = serde_json::Deserializer::from_str(&ran.output).into_iter();
