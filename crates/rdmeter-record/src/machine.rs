@@ -137,6 +137,13 @@ pub struct Port {
     pub faster_port: Option<FasterPort>,
 }
 
+impl Port {
+    /// Whether its protocol is iWARP.
+    pub fn is_iwarp(&self) -> bool {
+        self.protocol == "iWARP"
+    }
+}
+
 /// A port that was not used, and is faster than the one that was.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FasterPort {

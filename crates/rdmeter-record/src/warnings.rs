@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cell, Count, Cpu, Figures, Host, Job, Port, Record, Switch, Test, Transport, Virtualisation,
-    Wait, units,
+    Cell, Count, Cpu, Figures, Host, Job, Measure, Port, Record, Switch, Test, Transport,
+    Virtualisation, Wait, units,
 };
 
 /// An event waiter that sleeps less often than this mostly measured polling.
@@ -55,6 +55,15 @@ impl Warning {
     }
 }
 
+impl Cell {
+    /// Whether it times a completion that, on iWARP, may come before the message has arrived.
+    pub fn times_only_sending_on_iwarp(&self) -> bool {
+        self.settings.measure == Some(Measure::Completion)
+            && self.settings.op.is_some_and(|op| !op.fetches())
+            && self.ports.local.as_ref().is_some_and(Port::is_iwarp)
+    }
+}
+
 pub(crate) fn find(record: &Record) -> Vec<Warning> {
     let (mut found, varying) = (about_the_setup(record), record.varying());
     found
@@ -86,6 +95,12 @@ pub(crate) fn about_the_setup(record: &Record) -> Vec<Warning> {
         let message = "shm is shared memory, not RDMA. It shows what polling and sleeping cost on \
                        this machine. With no device, the peer's process carries out each operation.";
         found.push(Warning::new("shared-memory", message));
+    }
+    if ran().any(Cell::times_only_sending_on_iwarp) {
+        let message = "On iWARP a write or a send can complete as soon as TCP has taken it, before it \
+                       arrives, so its completion time may be no round trip. For one, use --op read, \
+                       or --op send --measure pingpong.";
+        found.push(Warning::new("local-completion", message));
     }
     if ran().any(|cell| cell.settings.verify) {
         let message = "--verify adds work and messages: take times from a run without it.";

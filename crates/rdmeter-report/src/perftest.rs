@@ -67,7 +67,7 @@ impl Table<'_> {
                 true,
                 "Transport type ",
                 "Transport_type",
-                if port.protocol == "iWARP" { "IW" } else { "IB" }.into(),
+                if port.is_iwarp() { "IW" } else { "IB" }.into(),
             ),
             (
                 true,

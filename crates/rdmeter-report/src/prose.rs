@@ -150,6 +150,9 @@ pub fn timed(cell: &Cell) -> &'static str {
         _ if lossy => {
             "Timed: completion, from the post until its local completion, which on uc and ud means only that it was sent."
         }
+        _ if cell.times_only_sending_on_iwarp() => {
+            "Timed: completion, from the post until its local completion, which on iWARP may mean only that it was sent."
+        }
         _ if settings.transport == Some(Transport::Shm) => {
             "Timed: completion, from the post until the peer's process has acknowledged it."
         }

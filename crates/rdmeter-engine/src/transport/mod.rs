@@ -65,6 +65,24 @@ pub trait Queues: Source<Completion = WorkCompletion> {
         None
     }
 
+    /// On iWARP, the counts that keep a sender from outrunning the other end's receives.
+    fn credits(&self) -> Option<&verbs::Credits> {
+        None
+    }
+
+    /// Waits until the next message is sure to find a receive. Nothing may be in flight.
+    #[inline(always)]
+    fn await_credit(&mut self, _queue: usize, _waiter: &mut cqwait::Waiter) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Says that nothing more is to be posted for now. Where a completion means only that a message
+    /// has left, the last one then waits until all have arrived.
+    #[inline(always)]
+    fn confirm_arrival(&mut self, _queue: usize) -> io::Result<()> {
+        Ok(())
+    }
+
     /// How a waiter sleeps on them.
     fn platform(&self) -> cqwait::System {
         cqwait::System::default()

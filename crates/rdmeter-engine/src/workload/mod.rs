@@ -4,6 +4,7 @@
 //! whoever runs it enforces the deadline.
 
 mod answer;
+mod credited;
 mod in_flight;
 mod inbound;
 mod lat;
@@ -300,6 +301,18 @@ impl Part {
     /// Runs its loop to the end.
     pub fn run<Q: Queues>(self, queues: &mut Q, tell: impl FnMut(Milestone)) -> io::Result<Tally> {
         let layout = self.layout;
+        if queues.credits().is_some() {
+            let queues = &mut credited::Credited::new(queues, &layout);
+            if layout.outgoing.is_some() && layout.incoming.is_some() && self.manners.is_none() {
+                queues.let_caller_send_first(self.role)?;
+            }
+            return match self.job.workload {
+                Workload::Latency(measure) if layout.outgoing.is_some() => {
+                    self.run_latency(queues, measure, tell)
+                }
+                _ => self.run_stream(queues, tell),
+            };
+        }
         let measure = match self.job.workload {
             Workload::Latency(measure) if layout.outgoing.is_some() => measure,
             Workload::Rpc(rpc) if self.role == Role::Local => {
@@ -307,17 +320,23 @@ impl Part {
             }
             Workload::Rpc(rpc) => return rpc::server::run(self, queues, rpc, tell),
             // A target that does not answer does the same in both tests.
-            _ => {
-                return match self.manners.clone().filter(|manners| manners.in_laps) {
-                    Some(manners) => stream::laps::run(self, queues, &manners),
-                    None => stream::run(self, queues, tell),
-                };
-            }
+            _ => return self.run_stream(queues, tell),
         };
         if layout.incoming.is_some_and(|flow| !flow.announced) {
             self.run_latency(&mut watch::Watched::new(queues), measure, tell)
         } else {
             self.run_latency(queues, measure, tell)
+        }
+    }
+
+    fn run_stream(
+        self,
+        queues: &mut impl Queues,
+        tell: impl FnMut(Milestone),
+    ) -> io::Result<Tally> {
+        match self.manners.clone().filter(|manners| manners.in_laps) {
+            Some(manners) => stream::laps::run(self, queues, &manners),
+            None => stream::run(self, queues, tell),
         }
     }
 

@@ -39,7 +39,7 @@ impl Turn {
                 topology: Topology { hosts: 1, links: 4 },
                 ..Config::new(kernel.parse().unwrap(), RDMETER.into(), folder)
             };
-            Lab::boot(&config, &|_| ()).unwrap()
+            Lab::boot_with(&config, crate::DRIVER, &|_| ()).unwrap()
         });
         let (mut output, mut errors) = (Vec::new(), Vec::new());
         let code = lab.run(Request::new(["sh", "-ec", script]), DEADLINE, &mut output, &mut errors);

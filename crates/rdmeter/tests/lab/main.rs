@@ -14,3 +14,5 @@ mod placement;
 mod pod;
 mod rpc;
 mod verbs;
+
+const DRIVER: rdmeter_lab::Driver = rdmeter_lab::Driver::Rxe;

@@ -14,6 +14,7 @@ mod mesh;
 mod model;
 mod perftest;
 mod pipelines;
+mod ports;
 mod providers;
 mod reports;
 mod rounds;

@@ -67,6 +67,9 @@ impl Line {
         );
         // Before anyone is kept waiting for a device that is not there.
         let likely = OpenPort::new(way, there.map(|there| Route { here, there }))?;
+        if likely.is_iwarp() && way.device.is_some() {
+            super::iwarp::check(trial)?;
+        }
         if contact.cm == ThroughCm::Nothing {
             let stream =
                 there.map_or_else(|| accept(here, waiting), |there| call(here, there, contact))?;
@@ -105,14 +108,18 @@ impl Line {
             way,
             0,
             false,
+            false,
         )?;
-        endpoint.take_call(&mut board, call).map_err(|error| match error {
+        endpoint.take_first_call(&mut board, call).map_err(|error| match error {
             Error::Severed(_) => {
                 failed!("nothing listens through rdma_cm at {}: {START_SERVER}", route.there)
             }
             error => error,
         })?;
         let (queues, _) = endpoint.finish(&[Keys::default()], 0)?;
+        if port.is_iwarp() && there.is_some() {
+            std::thread::sleep(super::iwarp::AFTER_CONNECTING);
+        }
         let window = SendWindow::new(1, 1).ok_or_else(|| failed!("no send window"))?;
         let messages = Messages {
             queues,

@@ -9,8 +9,7 @@ use rdmeter_record::{Job, Op, Plan, Port, QpType, Test};
 
 use super::handshake::Handshake;
 use super::line::Line;
-use super::{News, Options, layout};
-use crate::error::failed;
+use super::{News, Options, iwarp, layout};
 use crate::transport::Layout;
 use crate::transport::verbs::{Endpoint, VerbsQueues};
 use crate::{Error, Result};
@@ -40,13 +39,8 @@ impl<'a> Meeting<'a> {
         let (line, port, route) = Line::open(trial, || tell(News::Waiting))?;
         let (tool, (own, folder)) = (trial.tool, port.describe());
         options.affinity.apply(trial, route, &folder.join("../.."))?;
-        if port.is_iwarp()
-            && (trial.contact.cm != ThroughCm::Everything
-                || tool.op == Op::Send && tool.test == Test::Bw)
-        {
-            return Err(failed!(
-                "on iWARP every tool needs -R, and ib_send_bw a scheme of credits that rdmeter lacks"
-            ));
+        if port.is_iwarp() {
+            iwarp::check(trial)?;
         }
         let mut handshake = Handshake::new(line, trial, interrupted);
         let (page, mtu) = handshake.greet(trial.way.mtu.unwrap_or(u32::MAX).min(own.mtu))?;
@@ -63,6 +57,7 @@ impl<'a> Meeting<'a> {
             &trial.way,
             usual_inline(trial, &own),
             is_relaxed,
+            own.is_iwarp() && iwarp::has_credits(trial),
         )?;
         if trial.contact.cm == ThroughCm::Everything {
             handshake.trade_keys(&Keys::default())?;

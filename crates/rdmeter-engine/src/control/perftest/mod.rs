@@ -4,6 +4,7 @@
 mod affinity;
 mod figures;
 mod handshake;
+mod iwarp;
 mod keys;
 mod layout;
 mod line;
@@ -62,8 +63,13 @@ pub fn run_with(
     let clock = Clock::calibrated();
     let host = Host { clock: Some(clock.describe()), ..Machine::this().host };
     let (meeting, queues) = Meeting::hold(trial, options, interrupted, &mut tell)?;
-    for warning in
-        [Warning::emulated(&host), Warning::software(&meeting.agreement.port)].into_iter().flatten()
+    for warning in [
+        Warning::emulated(&host),
+        Warning::software(&meeting.agreement.port),
+        iwarp::warning(trial, &meeting.agreement.port),
+    ]
+    .into_iter()
+    .flatten()
     {
         tell(News::Remark(warning.message));
     }

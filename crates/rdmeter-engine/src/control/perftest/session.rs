@@ -5,7 +5,7 @@ use rdmeter_record::{Cell, Ends, Host, Job, Op, Plan, Port, Record, Run, Test};
 
 use super::meeting::Meeting;
 use super::stint::{Lap, Stint};
-use super::{News, figures};
+use super::{News, figures, iwarp};
 use crate::error::failed;
 use crate::host::Clock;
 use crate::host::counters::Changes;
@@ -204,11 +204,13 @@ impl<T: FnMut(News<'_>)> Results<'_, T> {
             None if !trial.measures() => record.cells.retain(|cell| !is_unmeasured(cell)),
             None => {}
         }
+        let warning = iwarp::warning(trial, port);
         let far_end = Host { name: meeting.far_name, ..Host::default() };
         record.hosts.extend([far_end, host].map(|host| (host.name.clone(), host)));
         record.seed = None;
         let sweeps = if trial.measures() { meeting.plan.sweeps.clone() } else { Vec::new() };
         record.summarise(&Plan { sweeps, ..meeting.plan });
+        record.warnings.extend(warning);
         record
     }
 }

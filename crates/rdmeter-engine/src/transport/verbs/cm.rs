@@ -20,6 +20,9 @@ use crate::error::{Context, failed};
 use crate::transport::Route;
 use crate::{Error, Result};
 
+/// The kernel can miss an ARP answer that comes at once, and then looks again only when this is over.
+const ADDRESS_TRY: Duration = Duration::from_millis(250);
+
 /// An rdma_cm identifier. Drop its queue pair first.
 pub struct Id {
     id: Handle<rdma_cm_id>,
@@ -178,12 +181,13 @@ impl Cm {
         }
     }
 
-    /// Makes it. A call that is refused is [`Error::Severed`].
+    /// Makes it, once `prepare` has had the queue pair. A call that is refused is [`Error::Severed`].
     pub fn connect(
         &mut self,
         Call { id, request }: Call,
         path: &Path,
         queue_pair: QueuePairRequest<'_>,
+        prepare: impl FnOnce(&Handle<ibv_qp>) -> Result<()>,
     ) -> Result<Connection> {
         // An older kernel has no such option, and keeps its own value.
         let _ = id.set(RDMA_OPTION_ID_ACK_TIMEOUT, path.ack_timeout);
@@ -195,6 +199,7 @@ impl Cm {
             }
         })?;
         let mut connection = Connection { qp, id: Some(id), destination: None };
+        prepare(&connection.qp)?;
         let greeting = Greeting {
             secret: self.secret.unwrap_or_default(),
             qp_number: connection.qp.number().to_be_bytes(),
@@ -270,12 +275,28 @@ impl Cm {
         if let (SocketAddr::V6(there), SocketAddr::V6(here)) = (&mut there, self.here) {
             there.set_scope_id(here.scope_id());
         }
+        let deadline = Instant::now() + self.timeout;
+        let id = loop {
+            let start = Instant::now();
+            match self.resolve_address(there, traffic_class) {
+                Err(_) if start.elapsed() >= ADDRESS_TRY / 2 && Instant::now() < deadline => {}
+                resolved => break resolved?,
+            }
+        };
+        let millis = self.timeout.as_millis().min(60_000) as c_int;
+        // SAFETY: the identifier is alive.
+        check(unsafe { rdma_resolve_route(id.id.ptr(), millis) }, "rdma_resolve_route")?;
+        self.expect(RDMA_CM_EVENT_ROUTE_RESOLVED)?;
+        Ok(id)
+    }
+
+    fn resolve_address(&mut self, there: SocketAddr, traffic_class: u8) -> Result<Id> {
         let id = self.new_id()?;
         if traffic_class != 0 {
             id.set(RDMA_OPTION_ID_TOS, traffic_class)?;
         }
         let (from, to) = (self.here.as_any(), there.as_any());
-        let millis = self.timeout.as_millis().min(60_000) as c_int;
+        let millis = ADDRESS_TRY.as_millis() as c_int;
         // SAFETY: the identifier is alive, and the addresses are only read.
         let code = unsafe {
             rdma_resolve_addr(
@@ -287,9 +308,6 @@ impl Cm {
         };
         check(code, "rdma_resolve_addr")?;
         self.expect(RDMA_CM_EVENT_ADDR_RESOLVED)?;
-        // SAFETY: the identifier is alive.
-        check(unsafe { rdma_resolve_route(id.id.ptr(), millis) }, "rdma_resolve_route")?;
-        self.expect(RDMA_CM_EVENT_ROUTE_RESOLVED)?;
         Ok(id)
     }
 

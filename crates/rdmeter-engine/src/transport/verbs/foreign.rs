@@ -7,20 +7,20 @@ use std::time::{Duration, Instant};
 
 use rdmeter_record::perftest::{Keys, Queueing, Way};
 use rdmeter_record::{Port, QpType, Switch};
-use rdmeter_verbs::{has_optional_access_flags, ibv_qp};
+use rdmeter_verbs::{has_optional_access_flags, ibv_post_recv, ibv_qp, ibv_recv_wr, ibv_sge};
 
 use super::choose::{Choice, Gid, Protocol, Wanted, faster_than};
 use super::cm::{Call, Cm};
 use super::connect::{Connection, Path, PortAddress};
 use super::device::Device;
 use super::domain::{self, Domain, Memory, Resources};
-use super::handle::Handle;
+use super::handle::{Handle, check};
 use super::interfaces::Namespace;
 use super::plan::{QueuePlan, check_messages};
-use super::{VerbsQueues, blueflame, inline, port};
+use super::{Credits, VerbsQueues, blueflame, inline, port};
 use crate::error::failed;
 use crate::host::random;
-use crate::transport::{Buffers, Layout, Route};
+use crate::transport::{Buffers, Layout, Route, Tag};
 use crate::{Error, Result};
 
 /// The one key of all perftest's datagrams.
@@ -128,6 +128,7 @@ impl Switchboard {
 pub struct Endpoint {
     unconnected: Vec<Handle<ibv_qp>>,
     connections: Vec<Connection>,
+    credits: Option<Credits>,
     resources: Resources,
     domain: Arc<Domain>,
     choice: Choice,
@@ -140,7 +141,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// `layout` has the largest payload that it will carry. Unless `queueing` says how much goes
-    /// inline, as much of `usual_inline` does as the device takes.
+    /// inline, as much of `usual_inline` does as the device takes. With `has_credits`, it follows
+    /// perftest's scheme of credits.
     pub fn new(
         OpenPort { device, choice }: OpenPort,
         layout: Layout,
@@ -148,6 +150,7 @@ impl Endpoint {
         way: &Way,
         usual_inline: u32,
         relaxed_ordering: bool,
+        has_credits: bool,
     ) -> Result<Self> {
         let domain = Domain { to_register: Buffers::len(&layout) as u64, ..Domain::new(device)? };
         let (device, limits) = (&domain.device, domain.device.limits);
@@ -165,6 +168,7 @@ impl Endpoint {
             relaxed_ordering: relaxed_ordering && has_optional_access_flags(),
             ..QueuePlan::for_layout(queueing.qp, &layout)
         };
+        let plan = if has_credits { plan.with_credits() } else { plan };
         let completions = plan.check(&layout, 1, device)?;
         let buffers = Buffers::private(&layout, 1)?.remove(0);
         let fetches = queueing.fetches.unwrap_or(u8::MAX);
@@ -182,6 +186,7 @@ impl Endpoint {
         Ok(Self {
             unconnected: Vec::new(),
             connections: Vec::new(),
+            credits: has_credits.then(|| Credits::new(&domain, layout.queues, true)).transpose()?,
             resources: domain.resources(buffers, &layout, &plan, completions, 0)?,
             domain: Arc::new(domain),
             choice,
@@ -201,8 +206,30 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Makes a queue pair and connects it.
-    pub fn take_call(&mut self, board: &mut Switchboard, call: Call) -> Result<()> {
+    /// Connects the queue pair of the handshake, whose inbox has one slot. The caller sends at once,
+    /// and iWARP would not try again, so one receive is posted first.
+    pub fn take_first_call(&mut self, board: &mut Switchboard, call: Call) -> Result<()> {
+        let addr = self.resources.buffers.inbox.slot(0, 0).start() as u64;
+        let mut entry =
+            ibv_sge { addr, length: self.layout.room, lkey: self.resources.inbox_key() };
+        let wr_id = Tag::arrival(0).wr_id();
+        let mut request =
+            ibv_recv_wr { wr_id, sg_list: &mut entry, num_sge: 1, ..Default::default() };
+        self.layout.incoming.iter_mut().for_each(|flow| flow.receives -= 1);
+        self.take_call(board, call, |qp| {
+            // SAFETY: the queue pair is alive, and the slot is registered.
+            let code = unsafe { ibv_post_recv(qp.ptr(), &mut request) };
+            check(code, "ibv_post_recv")
+        })
+    }
+
+    /// Makes a queue pair, lets `prepare` have it, and connects it.
+    fn take_call(
+        &mut self,
+        board: &mut Switchboard,
+        call: Call,
+        prepare: impl FnOnce(&Handle<ibv_qp>) -> Result<()>,
+    ) -> Result<()> {
         if call.port() != (self.choice.port.device.clone(), self.choice.port.number) {
             return Err(failed!(
                 "rdma_cm took a second port, {}: check this machine's routes",
@@ -213,6 +240,7 @@ impl Endpoint {
             call,
             &self.path,
             self.resources.queue_pair(&self.domain, &self.plan, self.connections.len()),
+            prepare,
         )?;
         self.connections.push(connection);
         // perftest makes all its calls at once, so the next may come before this one is confirmed.
@@ -223,7 +251,7 @@ impl Endpoint {
     pub fn take_calls(&mut self, board: &mut Switchboard) -> Result<()> {
         let deadline = Instant::now() + board.cm.timeout;
         while self.connections.len() < self.layout.queues {
-            match board.next_call().and_then(|call| self.take_call(board, call)) {
+            match board.next_call().and_then(|call| self.take_call(board, call, |_| Ok(()))) {
                 // perftest starts to listen only after it has said that it is ready.
                 Err(Error::Severed(_))
                     if board.there.is_some()
@@ -247,13 +275,21 @@ impl Endpoint {
     pub fn keys(&self) -> Vec<Keys> {
         let pairs =
             self.unconnected.iter().chain(self.connections.iter().map(|connection| &connection.qp));
+        // With credits, perftest gives the place of those.
+        let memory = |queue| match &self.credits {
+            Some(credits) => credits.address(queue),
+            None => Memory {
+                address: self.resources.buffers.inbox.slot(queue, 0).start() as u64,
+                ..self.resources.memory()
+            },
+        };
         let keys = |(queue, pair): (usize, &Handle<ibv_qp>)| Keys {
             lid: self.choice.port.lid,
             fetches: self.path.fetches_answered,
             number: pair.number(),
             psn: self.path.first_sent,
-            rkey: self.resources.memory().rkey,
-            address: self.resources.buffers.inbox.slot(queue, 0).start() as u64,
+            rkey: memory(queue).rkey,
+            address: memory(queue).address,
             gid: self.tells_gid().then_some(self.choice.gid.value),
         };
         pairs.enumerate().map(keys).collect()
@@ -287,16 +323,19 @@ impl Endpoint {
             cm: first.id.is_some(),
             ..port::describe(None, device, &self.choice).0
         };
-        let targets =
+        let targets: Vec<_> =
             theirs.iter().map(|keys| Memory { address: keys.address, rkey: keys.rkey }).collect();
-        let queues = VerbsQueues::new(
+        let mut queues = VerbsQueues::new(
             self.domain,
             self.resources,
             self.connections,
             &self.layout,
             &self.plan,
-            targets,
+            targets.clone(),
         )?;
+        if let Some(credits) = self.credits {
+            queues.use_credits(credits, &targets);
+        }
         Ok((queues, port))
     }
 

@@ -33,9 +33,8 @@ impl Namespace {
         Self { interfaces: found.into_iter().map(describe).collect(), links }
     }
 
-    /// Every loopback address is local, though the interface lists only one.
     pub fn has(&self, ip: IpAddr) -> bool {
-        ip.is_loopback() || self.interfaces.iter().any(|interface| interface.ip == ip)
+        self.interfaces.iter().any(|interface| interface.ip == ip)
     }
 }
 

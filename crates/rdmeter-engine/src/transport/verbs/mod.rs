@@ -7,6 +7,7 @@ mod checks;
 mod choose;
 mod cm;
 mod connect;
+mod credits;
 mod device;
 mod domain;
 mod efa;
@@ -16,6 +17,7 @@ mod handle;
 mod identity;
 mod inline;
 mod interfaces;
+mod iwarp;
 mod link_rate;
 mod plan;
 mod port;
@@ -39,6 +41,7 @@ pub(crate) use beacon::{Beacon, Beacons, Call, Echo};
 pub(crate) use blueflame::environment as blueflame_environment;
 pub(crate) use checks::check_ports;
 pub(super) use choose::Gid;
+pub use credits::Credits;
 pub use device::{has_only_efa, missing_device};
 pub use events::DeviceEvents;
 pub(crate) use foreign::{Endpoint, OpenPort, Switchboard};
@@ -78,6 +81,9 @@ pub struct Address {
     /// Which [`REVISION`] this end has.
     #[serde(default)]
     revision: u32,
+    /// On iWARP, where each queue pair's count of receives is, if the run needs credits.
+    #[serde(default)]
+    credits: Vec<Memory>,
 }
 
 /// An end without one has neither `--post` nor `--relaxed-ordering`, and has one buffer for a stream.
@@ -87,6 +93,7 @@ const REVISION: u32 = 1;
 pub struct Verbs {
     unconnected: Vec<Handle<ibv_qp>>,
     cm: Option<Cm>,
+    credits: Vec<Credits>,
     resources: Vec<Resources>,
     domain: Arc<Domain>,
     setup: Setup,
@@ -107,13 +114,11 @@ impl Transport for Verbs {
         };
         let (mut device, choice) = port::open(&setup, other.map(|other| other.port.gid))?;
         crate::host::placement::near_adapter(&device.sysfs);
-        let uses_cm = match options.connect {
-            Connect::Control if device.is_iwarp => {
-                return Err(unsupported!("iWARP connects only through rdma_cm: use --connect cm"));
-            }
-            Connect::Auto => device.is_iwarp,
-            connect => connect == Connect::Cm,
-        };
+        if device.is_iwarp {
+            iwarp::check(&setup.job, &options, &device)?;
+        }
+        let uses_cm = device.is_iwarp || options.connect == Connect::Cm;
+        let has_credits = device.is_iwarp && iwarp::needs_credits(&setup.job);
         let mut cm = None;
         let mut cm_address = None;
         if uses_cm {
@@ -134,12 +139,17 @@ impl Transport for Verbs {
             None => inline::limit(&domain, options.qp)?,
         };
         let plan = QueuePlan::new(&setup.job, &options, setup.role, device, inline_limit)?;
+        let plan = if has_credits { plan.with_credits() } else { plan };
         let completions = plan.check(&layout, threads, device)?;
         let resources = (0..).zip(Buffers::private(&layout, threads)?);
         let resources = resources.map(|(thread, buffers)| {
             domain.resources(buffers, &layout, &plan, completions, thread)
         });
         let resources: Vec<Resources> = resources.collect::<Result<_>>()?;
+
+        let credits = (0..threads).filter(|_| has_credits);
+        let credits = credits.map(|_| Credits::new(&domain, layout.queues, false));
+        let credits: Vec<Credits> = credits.collect::<Result<_>>()?;
 
         let each_thread = if uses_cm { 0 } else { layout.queues };
         let unconnected = resources
@@ -157,10 +167,15 @@ impl Transport for Verbs {
             numbers: unconnected.iter().map(Handle::number).collect(),
             cm: cm_address,
             revision: REVISION,
+            credits: credits
+                .iter()
+                .flat_map(|thread| (0..layout.queues).map(|queue| thread.address(queue)))
+                .collect(),
         };
         let this = Self {
             unconnected,
             cm,
+            credits,
             resources,
             domain,
             setup,
@@ -190,6 +205,7 @@ impl Transport for Verbs {
                     call,
                     &path,
                     resources.queue_pair(&self.domain, &self.plan, queue),
+                    |_| Ok(()),
                 )?);
             }
             cm.finish()?;
@@ -224,6 +240,10 @@ impl Transport for Verbs {
                 theirs.by_queue(&layout),
             )?);
         }
+        let credits = self.credits.drain(..).zip(other.credits.chunks(layout.queues));
+        for (queues, (credits, theirs)) in queues.iter_mut().zip(credits) {
+            queues.use_credits(credits, theirs);
+        }
         Ok(Connected { queues, port: Some(port) })
     }
 }
@@ -238,6 +258,13 @@ impl Verbs {
             return Err(failed!(
                 "this end has {here} and the other {there}, which cannot reach each other: choose \
                  with --device, --peer-device, --gid-index and --peer-gid-index"
+            ));
+        }
+        // An older client does without, as it always has.
+        let is_old_client = self.setup.role == Role::Peer && there.credits.is_empty();
+        if here.credits.len() != there.credits.len() && !is_old_client {
+            return Err(failed!(
+                "the other end's rdmeter has no credits, which this run needs on iWARP: upgrade it"
             ));
         }
         let shape = |end: &Address| (end.numbers.len(), end.cm.is_some());

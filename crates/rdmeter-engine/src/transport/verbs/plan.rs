@@ -3,6 +3,7 @@
 use rdmeter_record::{Job, Moderation, Op, Post, QpType, Switch, VerbsOptions, Workload};
 use rdmeter_verbs::*;
 
+use super::Credits;
 use super::choose::PortInfo;
 use super::device::Device;
 use super::inline;
@@ -109,6 +110,12 @@ impl QueuePlan {
             relaxed_ordering,
             ..plain
         })
+    }
+
+    /// With room for the requests that exchange [`Credits`].
+    pub fn with_credits(self) -> Self {
+        let operations = self.operations | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
+        Self { sends: self.sends + Credits::SLOTS, operations, ..self }
     }
 
     /// One thread's completion queues, or the limit that the run would break.

@@ -153,7 +153,9 @@ pub fn refusal(call: &str, code: c_int) -> io::Error {
     let cause = cause(code);
     let meaning = match cause.raw_os_error() {
         Some(libc::ENOMEM) => "the queue is full",
-        Some(libc::EINVAL | libc::EOPNOTSUPP) => "the device may not support this operation",
+        Some(libc::EINVAL | libc::EOPNOTSUPP) => {
+            "the device may not support this operation: try another --op"
+        }
         _ => "check the kernel log",
     };
     io::Error::other(format!("{call} failed: {cause}; {meaning}"))

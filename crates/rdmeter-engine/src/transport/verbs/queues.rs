@@ -9,6 +9,7 @@ use cqwait::{Armed, Group, Interest, Notify, Signals, Source};
 use rdmeter_record::{Moderation, Op, QpType};
 use rdmeter_verbs::*;
 
+use super::Credits;
 use super::chain::{Chain, Endpoints};
 use super::connect::{Connection, UNREACHABLE};
 use super::domain::{Domain, Memory, Resources};
@@ -42,6 +43,7 @@ struct Pair {
 /// One thread's queue pairs. The fields are in the order in which they must be destroyed.
 pub struct VerbsQueues {
     pairs: Vec<Pair>,
+    credits: Option<Credits>,
     cqs: Group<RawCq>,
     resources: Resources,
     domain: Arc<Domain>,
@@ -137,6 +139,7 @@ impl VerbsQueues {
         let received = layout.incoming.filter(|flow| flow.op == Op::Send);
         let mut queues = Self {
             pairs: pairs.collect::<Result<_>>()?,
+            credits: None,
             cqs,
             resources,
             reorder: domain.device.efa.map(|_| Reorder::new(layout)),
@@ -154,6 +157,12 @@ impl VerbsQueues {
             }
         }
         Ok(queues)
+    }
+
+    /// `theirs` has the other end's count for each queue.
+    pub(super) fn use_credits(&mut self, mut credits: Credits, theirs: &[Memory]) {
+        credits.connect(self.pairs.iter().map(|pair| pair.connection.qp.ptr()), theirs);
+        self.credits = Some(credits);
     }
 
     /// Makes its requests those of `layout`, which differs from the first one at most in its
@@ -287,6 +296,11 @@ impl Source for VerbsQueues {
 
 impl Queues for VerbsQueues {
     #[inline]
+    fn credits(&self) -> Option<&Credits> {
+        self.credits.as_ref()
+    }
+
+    #[inline]
     fn outbox(&self, queue: usize, message: u64) -> Slot<'_> {
         self.resources.buffers.outbox.slot(queue, message)
     }
@@ -351,8 +365,11 @@ impl Queues for VerbsQueues {
             length: self.receive_len.unwrap_or(1) + header,
             lkey: self.resources.inbox_key(),
         };
-        // A receive that a write consumes needs no buffer, except on EFA, where nothing else makes it one.
-        let num_sge = (self.receive_len.is_some() || self.reorder.is_some()).into();
+        // A receive that a write consumes needs no buffer, except on EFA, where nothing else makes it one,
+        // and on siw, which refuses one without.
+        let num_sge =
+            (self.receive_len.is_some() || self.reorder.is_some() || self.domain.device.is_iwarp)
+                .into();
         let mut request = ibv_recv_wr { wr_id, sg_list: &mut entry, num_sge, ..Default::default() };
         // SAFETY: the queue is alive, and the slot is registered with its headroom.
         let (call, code) = unsafe {

@@ -142,6 +142,7 @@ impl<'a, Q: Queues> Stopwatch<'a, Q> {
             }
         };
         self.sent += 1;
+        self.queues.await_credit(0, &mut self.part.waiter)?;
         self.queues.post_timed(0, signals, self.part.clock)
     }
 

@@ -282,7 +282,7 @@ impl<'a, Q: Queues> Stream<'a, Q> {
                 count = if lane.window.expects_completion() { 0 } else { lane.window.room() };
             }
             if count == 0 {
-                return Ok(());
+                return if lane.left == 0 { self.queues.confirm_arrival(queue) } else { Ok(()) };
             }
             let times = if verify {
                 for message in lane.posted..lane.posted + u64::from(count) {
