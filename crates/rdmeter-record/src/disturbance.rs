@@ -252,6 +252,11 @@ impl Group<'_> {
                 let plural = if evidence.cpus.len() == 1 { "" } else { "s" };
                 format!("they took {percent}% of CPU{plural} {cpus}")
             }
+            // The kernel adds it up over CPUs, so it is no share of the run.
+            (Disturbance::Throttled, _) => {
+                let waited = crate::units::time(evidence.throttled_ns? as f64);
+                format!("its threads were held up for {waited} in all")
+            }
             _ => format!("it waited for {percent}% of the time"),
         };
         let (what, remedy) = (cause.describe(), cause.remedy());
