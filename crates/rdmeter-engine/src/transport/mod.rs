@@ -34,6 +34,9 @@ use crate::host::Clock;
 /// What a request does is fixed by the [`Layout`]. Message number N of a queue leaves from slot N
 /// of that queue's outbox and lands in slot N of the other end's inbox, both counted round and round.
 pub trait Queues: Source<Completion = WorkCompletion> {
+    /// Whether [`credits`](Self::credits) can give any. Loops are compiled for them only then.
+    const MAY_HAVE_CREDITS: bool = false;
+
     /// The payload of a message that this end sends, or where what it fetches lands.
     fn outbox(&self, queue: usize, message: u64) -> Slot<'_>;
 

@@ -301,7 +301,7 @@ impl Part {
     /// Runs its loop to the end.
     pub fn run<Q: Queues>(self, queues: &mut Q, tell: impl FnMut(Milestone)) -> io::Result<Tally> {
         let layout = self.layout;
-        if queues.credits().is_some() {
+        if const { Q::MAY_HAVE_CREDITS } && queues.credits().is_some() {
             let queues = &mut credited::Credited::new(queues, &layout);
             if layout.outgoing.is_some() && layout.incoming.is_some() && self.manners.is_none() {
                 queues.let_caller_send_first(self.role)?;

@@ -295,6 +295,8 @@ impl Source for VerbsQueues {
 }
 
 impl Queues for VerbsQueues {
+    const MAY_HAVE_CREDITS: bool = true;
+
     #[inline]
     fn credits(&self) -> Option<&Credits> {
         self.credits.as_ref()
