@@ -54,6 +54,8 @@ pub struct Adapter {
     pub address: Ipv4Addr,
     /// Whether its network interface belongs to another namespace.
     pub foreign: bool,
+    /// Whether it has interrupts for completions.
+    pub events: bool,
 }
 
 pub static ADAPTERS: LazyLock<Vec<Adapter>> =
@@ -92,6 +94,7 @@ impl Adapter {
             remote_access: IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | atomics,
             address: Ipv4Addr::new(127, index as u8 + 1, 0, 1),
             foreign: false,
+            events: true,
         }
     }
 
@@ -127,6 +130,7 @@ impl Adapter {
                     this.address = value.parse().ok().filter(Ipv4Addr::is_loopback)?;
                 }
                 ("foreign", Link::Roce) => this.foreign = true,
+                ("no-events", Link::Efa) => this.events = false,
                 ("no-read", Link::Efa) => this.remote_access &= !IBV_ACCESS_REMOTE_READ,
                 ("no-write", Link::Efa) => this.remote_access &= !IBV_ACCESS_REMOTE_WRITE,
                 _ => return None,

@@ -109,7 +109,7 @@ pub struct EventCalls {
 #[derive(Debug)]
 pub struct RawCq {
     cq: NonNull<c_void>,
-    channel: NonNull<ChannelHead>,
+    channel: Option<NonNull<ChannelHead>>,
     poll_cq: PollCq,
     req_notify_cq: ReqNotifyCq,
     calls: EventCalls,
@@ -148,18 +148,33 @@ impl RawCq {
     ///
     /// `cq` points to an `ibv_cq` that outlives the result, and `calls` are those of its library.
     pub unsafe fn with_calls<T>(cq: NonNull<T>, calls: EventCalls) -> io::Result<Self> {
+        // SAFETY: as the caller promises.
+        let raw = unsafe { Self::with_optional_channel(cq, calls) }?;
+        raw.channel.ok_or_else(no_channel)?;
+        Ok(raw)
+    }
+
+    /// As [`Self::with_calls`], but it also takes a queue with no channel, since some EFA devices
+    /// can have no other. Such a queue can be polled, and arming it fails.
+    ///
+    /// # Errors
+    ///
+    /// If the channel cannot be made non-blocking.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::with_calls`].
+    pub unsafe fn with_optional_channel<T>(cq: NonNull<T>, calls: EventCalls) -> io::Result<Self> {
         // SAFETY: the caller vouches for the queue, and a queue's context outlives it.
         let (channel, poll_cq, req_notify_cq) = unsafe {
             let head = cq.cast::<CqHead>().as_ref();
-            (head.channel, (*head.context).poll_cq, (*head.context).req_notify_cq)
+            (NonNull::new(head.channel), (*head.context).poll_cq, (*head.context).req_notify_cq)
         };
-        let channel = NonNull::new(channel).ok_or_else(|| {
-            let remedy = "the queue has no completion channel: pass one to ibv_create_cq";
-            io::Error::new(io::ErrorKind::InvalidInput, remedy)
-        })?;
         let raw =
             Self { cq: cq.cast(), channel, poll_cq, req_notify_cq, calls, armed: None, unacked: 0 };
-        rustix::io::ioctl_fionbio(raw.descriptor(), true)?;
+        if let Some(descriptor) = raw.descriptor() {
+            rustix::io::ioctl_fionbio(descriptor, true)?;
+        }
         Ok(raw)
     }
 
@@ -198,9 +213,9 @@ impl RawCq {
         }
     }
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         // SAFETY: the channel, and so its descriptor, lives as long as the queue.
-        unsafe { BorrowedFd::borrow_raw(self.channel.as_ref().fd) }
+        self.channel.map(|channel| unsafe { BorrowedFd::borrow_raw(channel.as_ref().fd) })
     }
 
     fn ack(&mut self) {
@@ -221,6 +236,7 @@ impl Source for RawCq {
     }
 
     fn arm(&mut self, on: Notify) -> io::Result<Armed> {
+        self.channel.ok_or_else(no_channel)?;
         // An earlier arming either still stands or has left its event waiting.
         if self.armed < Some(on) {
             let solicited_only = c_int::from(on == Notify::Solicited);
@@ -237,14 +253,17 @@ impl Source for RawCq {
     }
 
     fn descriptors<'a>(&'a self, each: &mut impl FnMut(BorrowedFd<'a>, Interest)) {
-        each(self.descriptor(), Interest::Read);
+        if let Some(descriptor) = self.descriptor() {
+            each(descriptor, Interest::Read);
+        }
     }
 
     fn take_event(&mut self) -> io::Result<()> {
+        let Some(channel) = self.channel else { return Ok(()) };
         let (mut cq, mut user) = (ptr::null_mut(), ptr::null_mut());
         // Never a raw read: mlx5 advances its arm sequence in this call.
         // SAFETY: the channel is alive, and both results have somewhere to go.
-        if unsafe { (self.calls.get)(self.channel.as_ptr().cast(), &mut cq, &mut user) } != 0 {
+        if unsafe { (self.calls.get)(channel.as_ptr().cast(), &mut cq, &mut user) } != 0 {
             let cause = io::Error::last_os_error();
             return match cause.kind() {
                 io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(()),
@@ -270,6 +289,12 @@ impl Drop for RawCq {
     fn drop(&mut self) {
         self.ack();
     }
+}
+
+#[cold]
+fn no_channel() -> io::Error {
+    let remedy = "the queue has no completion channel: pass one to ibv_create_cq";
+    io::Error::new(io::ErrorKind::InvalidInput, remedy)
 }
 
 #[cold]

@@ -69,7 +69,7 @@ impl Driver for Efa {
             max_rq_sge: 3,
             max_rdma_size: if adapter.remote_access != 0 { 1 << 30 } else { 0 },
             device_caps: EFA_QUERY_DEVICE_CAPS_RNR_RETRY
-                | EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS
+                | if adapter.events { EFA_QUERY_DEVICE_CAPS_CQ_NOTIFICATIONS } else { 0 }
                 | offer(IBV_ACCESS_REMOTE_READ, EFA_QUERY_DEVICE_CAPS_RDMA_READ)
                 | offer(IBV_ACCESS_REMOTE_WRITE, EFA_QUERY_DEVICE_CAPS_RDMA_WRITE),
         });

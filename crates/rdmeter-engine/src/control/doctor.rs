@@ -3,9 +3,10 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use crate::transport::verbs::NO_EVENTS;
 use rdmeter_record::{
     Cell, Checkup, Ends, Examined, Finding, Health, Limit, Op, Port, Schedule, Settings, Size,
-    units,
+    Wait, units,
 };
 
 use super::process::WorkerCommand;
@@ -102,13 +103,17 @@ fn write_across_the_mtu(
         Cell { ports, ..Cell::default() },
         Schedule { warmup: Limit::Count(0), timed: Limit::Count(4) },
     );
+    let (mut settings, mut polled_only) = (settings.clone(), None);
     for size in sizes {
-        if let Err(error) = rig.run(
-            &Settings { size: Size::try_from(size).ok(), ..settings.clone() },
-            schedule,
-            0,
-            &mut cell,
-        ) {
+        settings.size = Size::try_from(size).ok();
+        let mut ran = rig.run(&settings, schedule, 0, &mut cell);
+        if ran.as_ref().is_err_and(|error| error.to_string().contains(NO_EVENTS)) {
+            let fix = "measure with --wait poll; 'rdmeter watch' needs events";
+            polled_only = Some(Finding::warn("events", format!("a device {NO_EVENTS}"), fix));
+            (settings.wait, settings.peer_wait) = (Some(Wait::Poll), Some(Wait::Poll));
+            ran = rig.run(&settings, schedule, 0, &mut cell);
+        }
+        if let Err(error) = ran {
             return vec![
                 error
                     .reword(|cause| format!("{op}s of {} fail: {cause}", units::bytes(size)))
@@ -129,5 +134,11 @@ fn write_across_the_mtu(
     let ([below, above], mtu) =
         (sizes.map(units::bytes), cell.ports.local.as_ref().map_or(0, |port| port.mtu));
     let arrived = Finding::ok("mtu", format!("{mtu}; {op}s of {below} and {above} arrive intact"));
-    cell.ports.named().into_iter().filter_map(describe).chain([arrived]).collect()
+    cell.ports
+        .named()
+        .into_iter()
+        .filter_map(describe)
+        .chain([arrived])
+        .chain(polled_only)
+        .collect()
 }

@@ -191,7 +191,8 @@ impl<'a> Survey<'a> {
                 passes = Some(finer.largest).filter(|&largest| largest < next);
             }
             if let Some(passes) = passes {
-                let lower = if passes < 256 {
+                // EFA takes no MTU from us.
+                let lower = if passes < 256 || self.beacon(role, pair).port.protocol == "EFA" {
                     String::new()
                 } else {
                     format!(", or use --mtu {}", 1 << passes.ilog2())

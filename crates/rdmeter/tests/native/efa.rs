@@ -78,10 +78,40 @@ fn what_it_cannot_do_is_refused_with_what_it_can() {
         ("efa", "bw --size 64K", 1, "carries messages of at most 8928 bytes"),
         ("efa", "bw --solicit-every 4", 1, "cannot solicit"),
         ("efa", "lat --inline on --size 33", 1, "at most 32 bytes inline"),
+        ("efa", "lat --op read --sl 3", 1, "sets no service level"),
+        ("efa", "lat --qp ud --tclass 106", 1, "sets no service level or traffic class"),
+        ("efa:no-events", "lat --wait event", 1, "use --wait poll"),
         ("efa:no-read", "lat --op read", 1, "cannot read"),
         ("efa:no-write", "lat --op write", 1, "cannot write"),
         ("ib", "lat --qp srd", 1, "which only EFA has"),
     ] {
         on_efa(adapters, &format!("{arguments} --rounds 1 --count 5")).exits(code).says(told);
     }
+}
+
+#[test]
+fn a_device_with_no_interrupts_is_polled() {
+    for test in ["lat", "lat --op read", "bw", "bw --op read", "rpc"] {
+        let arguments = format!("{test} --wait poll --count 20 --rounds 1 --verify --json");
+        assert_verified(&on_efa("efa:no-events", &arguments).measured(), 1);
+    }
+    on_efa("efa:no-events", "lat --count 20 --rounds 1").exits(0).says("can only be polled");
+    on_efa("efa:no-events", "doctor --peer-device efa_1")
+        .exits(0)
+        .says("arrive intact")
+        .says("can only be polled");
+}
+
+#[test]
+fn beside_other_adapters_the_port_is_one_that_has_the_queue_pair() {
+    for (adapters, flags, device, qp) in [
+        ("efa,ib", "", "mlx5_0", QpType::Rc),
+        ("ib,efa", "--qp srd", "efa_0", QpType::Srd),
+        ("efa,ib:down", "", "efa_0", QpType::Srd),
+    ] {
+        let arguments = format!("lat --wait event --count 5 --rounds 1 --json {flags}");
+        let cell = on_efa(adapters, &arguments).measured().cells.remove(0);
+        assert_eq!((&*cell.ports.local.unwrap().device, cell.settings.qp), (device, Some(qp)));
+    }
+    on_efa("efa,ib", "doctor").exits(0);
 }

@@ -198,7 +198,7 @@ impl Mast {
             domain.register((memory.start().cast(), ROOM), access).map(|region| (region, memory))
         };
         let regions = [region(0)?, region(IBV_ACCESS_LOCAL_WRITE)?];
-        let cq = domain.completion_queue(2 * DEPTH, None, 0)?;
+        let cq = domain.polled_queue(2 * DEPTH)?;
         let plan = QueuePlan::plain(QpType::Ud, DEPTH, IBV_QP_EX_WITH_SEND_WITH_IMM);
         let qp = QueuePairRequest::new(device, &domain.pd, &cq, &plan).create()?;
         let address = PortAddress::of(choice);

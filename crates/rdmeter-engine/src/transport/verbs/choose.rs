@@ -7,7 +7,7 @@ mod tests;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-use rdmeter_record::FasterPort;
+use rdmeter_record::{FasterPort, QpType};
 use serde::{Deserialize, Serialize};
 
 use super::interfaces::{Interface, Link, Namespace};
@@ -23,6 +23,16 @@ pub enum Protocol {
     RoceV2,
     IWarp,
     Efa,
+}
+
+impl Protocol {
+    fn has(self, kind: QpType) -> bool {
+        match self {
+            Self::Efa => kind.is_datagram(),
+            Self::IWarp => kind == QpType::Rc,
+            _ => kind != QpType::Srd,
+        }
+    }
 }
 
 impl fmt::Display for Protocol {
@@ -167,6 +177,7 @@ pub struct Wanted {
     pub route: Option<Route>,
     /// What the other end chose, if it already has.
     pub other: Option<Gid>,
+    pub qp: Option<QpType>,
 }
 
 #[derive(Clone, Debug)]
@@ -204,6 +215,11 @@ pub fn rank(ports: &[PortInfo], namespace: &Namespace, wanted: &Wanted) -> Resul
     let mut candidates: Vec<_> = candidates
         .filter(|(_, gid)| wanted.gid_index.is_none_or(|index| index == gid.index))
         .collect();
+    // If no port has this type of queue pair, the likeliest one says why later.
+    let has_qp = |gid: &Gid| wanted.qp.is_none_or(|kind| gid.protocol.has(kind));
+    if candidates.iter().any(|(_, gid)| has_qp(gid)) {
+        candidates.retain(|(_, gid)| has_qp(gid));
+    }
     candidates.sort_by_key(|(port, gid)| {
         std::cmp::Reverse((
             wanted.other.is_none_or(|other| other.is_like(gid)),

@@ -124,18 +124,29 @@ fn explain_no_context(device: *mut ibv_device, cause: &io::Error) -> Error {
     failed!("cannot open {name} ({cause}): {remedy}")
 }
 
-/// Whether the adapters that a run could choose, those in `names` or else any, are all EFA's. It
-/// opens none, so a driver that is stuck cannot hold it up.
+/// Whether the adapters that a run could choose, those in `names` or else any that is up, are all
+/// EFA's. It opens none, so a driver that is stuck cannot hold it up.
 pub fn has_only_efa(names: &[&str]) -> bool {
     let are_efa = |devices: &[*mut ibv_device]| {
         // SAFETY: the list keeps its devices alive.
         let devices = devices.iter().map(|&device| unsafe { &*device });
         let offered =
             devices.filter(|device| names.is_empty() || names.contains(&&*text(&device.name)));
-        let drivers = offered.filter_map(|device| driver(text(&device.ibdev_path).as_ref()));
-        drivers.map(|driver| driver == "efa").reduce(|all, next| all && next)
+        let (efa, others): (Vec<_>, Vec<_>) = offered
+            .map(|device| PathBuf::from(text(&device.ibdev_path)))
+            .partition(|folder| driver(folder).is_some_and(|driver| driver == "efa"));
+        let could_be_chosen =
+            |folder: &PathBuf| driver(folder).is_some() && has_active_port(folder);
+        !efa.is_empty() && !others.iter().any(could_be_chosen)
     };
-    with_list(are_efa) == Ok(Some(true))
+    with_list(are_efa) == Ok(true)
+}
+
+fn has_active_port(folder: &Path) -> bool {
+    let ports = std::fs::read_dir(folder.join("ports")).into_iter().flatten().flatten();
+    ports
+        .filter_map(|port| read_line(port.path().join("state")))
+        .any(|state| state.contains("ACTIVE"))
 }
 
 fn text(bytes: &[c_char]) -> String {

@@ -12,11 +12,13 @@ use super::explain_creation;
 use super::handle::Handle;
 use super::plan::{CompletionPlan, QueuePlan};
 use super::queue_pair::QueuePairRequest;
-use crate::Result;
 use crate::error::{Context, failed, unsupported};
 use crate::host::memlock;
 use crate::transport::memory::RemoteInbox;
 use crate::transport::{Buffers, Flow, Layout};
+use crate::{Error, Result};
+
+pub const NO_EVENTS: &str = "raises no completion events, so it can only be polled";
 
 /// A device with a protection domain.
 pub struct Domain {
@@ -46,8 +48,8 @@ impl Memory {
 /// What one thread's queue pairs stand on, in the order in which it must be destroyed.
 pub struct Resources {
     pub srq: Option<Handle<ibv_srq>>,
-    /// One, unless the device has none that large. Each has a channel of its own.
-    pub cqs: Vec<(Handle<ibv_cq>, Handle<ibv_comp_channel>)>,
+    /// One, unless the device has none that large. Each has a channel of its own, if any can.
+    pub cqs: Vec<(Handle<ibv_cq>, Option<Handle<ibv_comp_channel>>)>,
     pairs_each: usize,
     /// A parent domain, and the thread domain that it holds.
     pub own_domain: Option<(Handle<ibv_pd>, Handle<ibv_td>)>,
@@ -101,7 +103,14 @@ impl Domain {
                 )
             };
             let channel = channel.context("ibv_create_comp_channel failed")?;
-            Ok((self.completion_queue(completions.entries, Some(&channel), thread)?, channel))
+            match self.create_cq(completions.entries, Some(&channel), thread) {
+                Ok(cq) => Ok((cq, Some(channel))),
+                // An EFA device with no interrupts refuses a channel.
+                Err(cause) if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+                    Ok((self.polled_queue(completions.entries)?, None))
+                }
+                Err(cause) => Err(explain_creation("ibv_create_cq", &cause)),
+            }
         };
         let cqs = (0..layout.queues.div_ceil(completions.pairs_each))
             .map(queue)
@@ -136,24 +145,33 @@ impl Domain {
         })
     }
 
-    pub fn completion_queue(
+    /// A completion queue with no channel.
+    pub fn polled_queue(&self, entries: u32) -> Result<Handle<ibv_cq>> {
+        self.create_cq(entries, None, 0).map_err(|cause| explain_creation("ibv_create_cq", &cause))
+    }
+
+    /// Why nothing can sleep on a queue that has no channel.
+    pub fn without_events(&self, remedy: &str) -> Error {
+        unsupported!("{} {NO_EVENTS}: {remedy}", self.device.name)
+    }
+
+    fn create_cq(
         &self,
         entries: u32,
         channel: Option<&Handle<ibv_comp_channel>>,
         thread: u32,
-    ) -> Result<Handle<ibv_cq>> {
+    ) -> io::Result<Handle<ibv_cq>> {
         let (context, channel) =
             (self.device.context(), channel.map_or(ptr::null_mut(), Handle::ptr));
         // SAFETY: the context and the channel outlive it, and this is the way to be rid of it.
-        let cq = unsafe {
+        unsafe {
             // Threads that sleep should not all be woken by one interrupt.
             let vector = thread as c_int % (*context).num_comp_vectors.max(1);
             Handle::new(
                 ibv_create_cq(context, entries as c_int, ptr::null_mut(), channel, vector),
                 ibv_destroy_cq,
             )
-        };
-        cq.map_err(|cause| explain_creation("ibv_create_cq", &cause))
+        }
     }
 
     fn thread_domain(&self) -> io::Result<(Handle<ibv_pd>, Handle<ibv_td>)> {
@@ -234,6 +252,10 @@ impl Resources {
         let pd = self.own_domain.as_ref().map_or(&shared.pd, |(parent, _)| parent);
         let (cq, _) = &self.cqs[queue / self.pairs_each];
         QueuePairRequest::new(&shared.device, pd, cq, plan).sharing(self.srq.as_ref())
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.cqs.iter().all(|(_, channel)| channel.is_some())
     }
 
     pub fn outbox_key(&self) -> u32 {

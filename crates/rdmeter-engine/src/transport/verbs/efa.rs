@@ -1,6 +1,6 @@
 //! What an EFA device can do, which only libefa's own calls tell.
 
-use rdmeter_record::{Op, QpType};
+use rdmeter_record::{Op, QpType, VerbsOptions};
 use rdmeter_verbs::*;
 
 use super::handle::Handle;
@@ -54,6 +54,16 @@ impl Efa {
         };
         Err(unsupported!("{name} {refusal}"))
     }
+}
+
+/// EFA's driver reads only the GID of an address, so these would be accepted and do nothing.
+pub fn check_path(options: &VerbsOptions) -> Result<()> {
+    if options.service_level.is_some() || options.traffic_class.is_some() {
+        return Err(unsupported!(
+            "on EFA rdmeter sets no service level or traffic class: leave out --service-level and --traffic-class"
+        ));
+    }
+    Ok(())
 }
 
 /// # Safety

@@ -44,7 +44,7 @@ impl OpenPort {
             port: way.port,
             gid_index: way.gid_index,
             route,
-            other: None,
+            ..Wanted::default()
         };
         port::pick(devices, &ports, &wanted).map(|(device, choice)| Self { device, choice })
     }
@@ -154,6 +154,13 @@ impl Endpoint {
     ) -> Result<Self> {
         let domain = Domain { to_register: Buffers::len(&layout) as u64, ..Domain::new(device)? };
         let (device, limits) = (&domain.device, domain.device.limits);
+        if device.efa.is_some() && !queueing.qp.is_datagram() {
+            return Err(failed!(
+                "{} has no {} queue pairs: run a send test with -c UD, name another device with -d, or use 'rdmeter bw' or 'rdmeter lat', which have srd",
+                device.name,
+                queueing.qp
+            ));
+        }
         check_messages(&layout, queueing.qp, device, &choice.port)?;
         let inline_limit = inline::limit(&domain, queueing.qp)?;
         let inline = queueing.inline.unwrap_or(usual_inline.min(inline_limit));

@@ -46,6 +46,12 @@ impl Identity {
         Self { is_software: described.software, described }
     }
 
+    /// Whether its provider is `libNAME`.
+    pub fn has_provider(&self, name: &str) -> bool {
+        let file = self.described.provider.as_deref().and_then(|file| file.strip_prefix("lib"));
+        file.and_then(|file| file.split(['-', '.']).next()) == Some(name)
+    }
+
     /// With nothing yet of any one port.
     pub fn as_port(&self) -> Port {
         self.described.clone()
@@ -73,6 +79,16 @@ fn pci_address(folder: &Path) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_provider_is_known_by_its_file() {
+        let has = |file: &str, name| {
+            let described = Port { provider: Some(file.into()), ..Port::default() };
+            Identity { is_software: false, described }.has_provider(name)
+        };
+        assert!(has("libhns-rdmav34.so", "hns") && has("libhns.so.1.0.65.0", "hns"));
+        assert!(has("libbnxt_re-rdmav34.so", "bnxt_re") && !has("libmlx5.so.1.24.44.0", "hns"));
+    }
 
     #[test]
     fn a_subfunction_has_the_address_of_its_function_and_a_virtual_device_has_none() {

@@ -44,7 +44,7 @@ pub fn worthwhile(op: Op, kind: QpType, is_stream: bool) -> u32 {
 
 /// The largest inline payload. No call tells, so it is found by asking for queue pairs.
 pub fn limit(domain: &Domain, kind: QpType) -> Result<u32> {
-    let cq = domain.completion_queue(2, None, 0)?;
+    let cq = domain.polled_queue(2)?;
     let writes = if kind.is_datagram() { 0 } else { IBV_QP_EX_WITH_RDMA_WRITE };
     let least = QueuePlan::plain(kind, 1, IBV_QP_EX_WITH_SEND | writes);
     let request =
@@ -52,11 +52,18 @@ pub fn limit(domain: &Domain, kind: QpType) -> Result<u32> {
     let granted = search(|inline| request(&QueuePlan { inline, ..least })).map_err(|cause| {
         QueuePairRequest::new(&domain.device, &domain.pd, &cq, &least).explain(&cause)
     })?;
+    Ok(usable(granted, kind, |name| domain.device.identity.has_provider(name)))
+}
+
+/// Some providers grant more than they can post.
+fn usable(granted: u32, kind: QpType, is: impl Fn(&str) -> bool) -> u32 {
     let longest = header(if kind.is_datagram() { Op::Send } else { Op::Write }, kind);
-    Ok(if domain.device.is_mlx5() {
-        granted.min(LARGEST_MLX5_REQUEST - longest - 4)
-    } else {
-        granted
+    granted.min(match () {
+        () if is("mlx5") => LARGEST_MLX5_REQUEST - longest - 4,
+        // Beyond what fits the request itself, hns takes 16 bytes for each scatter entry, and we have one.
+        () if is("hns") && kind.is_datagram() => 16,
+        () if is("hns") => 32,
+        () => granted,
     })
 }
 
@@ -100,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn each_kind_of_provider_gives_its_true_limit() {
+    fn the_most_that_each_kind_of_provider_grants_is_found() {
         let rounds_up =
             |size: u32| Some((size + 36).next_multiple_of(64) - 36).filter(|&all| all <= 988);
         assert_eq!(found(rounds_up), (988, 1), "mlx5");
@@ -111,6 +118,13 @@ mod tests {
             assert_eq!(found(|size| (size <= limit).then_some(size)).0, limit);
         }
         assert_eq!(search(|_| Err(7)), Err(7));
+    }
+
+    #[test]
+    fn what_is_granted_but_cannot_be_posted_is_not_used() {
+        let on = |provider, granted, kind| usable(granted, kind, |name| name == provider);
+        assert_eq!([QpType::Rc, QpType::Ud].map(|kind| on("hns", 1024, kind)), [32, 16]);
+        assert_eq!((on("mlx5", 988, QpType::Rc), on("rxe", 512, QpType::Rc)), (972, 512));
     }
 
     #[test]

@@ -33,7 +33,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rdmeter_record::{BlueFlame, Connect, Fabric, Port, Post, QpType, Switch, VerbsOptions};
+use rdmeter_record::{BlueFlame, Connect, Fabric, Port, Post, QpType, Switch, VerbsOptions, Wait};
 use rdmeter_verbs::ibv_qp;
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,7 @@ pub(crate) use checks::check_ports;
 pub(super) use choose::Gid;
 pub use credits::Credits;
 pub use device::{has_only_efa, missing_device};
+pub(crate) use domain::NO_EVENTS;
 pub use events::DeviceEvents;
 pub(crate) use foreign::{Endpoint, OpenPort, Switchboard};
 pub(crate) use interfaces::Interface;
@@ -134,6 +135,7 @@ impl Transport for Verbs {
         let domain = Arc::new(Domain { to_register, ..Domain::new(device)? });
         let device = &domain.device;
         plan::check_messages(&layout, options.qp, device, &choice.port)?;
+        device.efa.map_or(Ok(()), |_| efa::check_path(&options))?;
         let inline_limit = match setup.known_port.as_ref().and_then(|port| port.inline_limit) {
             Some(limit) => limit,
             None => inline::limit(&domain, options.qp)?,
@@ -146,6 +148,10 @@ impl Transport for Verbs {
             domain.resources(buffers, &layout, &plan, completions, thread)
         });
         let resources: Vec<Resources> = resources.collect::<Result<_>>()?;
+        let can_sleep = resources.iter().all(Resources::has_events);
+        if !can_sleep && setup.role.side(&setup.job).wait != Wait::Poll {
+            return Err(domain.without_events("use --wait poll --peer-wait poll"));
+        }
 
         let credits = (0..threads).filter(|_| has_credits);
         let credits = credits.map(|_| Credits::new(&domain, layout.queues, false));

@@ -82,6 +82,9 @@ impl QueuePlan {
             inline::worthwhile(op, options.qp, matches!(job.workload, Workload::Stream(_)));
         let is_inline = match options.inline {
             _ if op.fetches() || layout.registers_each => false,
+            Switch::On if size > 0 && limit == 0 => {
+                return Err(unsupported!("{name} takes no {op} inline: use --inline auto"));
+            }
             Switch::On if size > limit => {
                 return Err(unsupported!(
                     "{name} takes at most {limit} bytes inline, not {size}: lower --size, or use --inline auto"
@@ -100,6 +103,13 @@ impl QueuePlan {
             Switch::Auto => has_optional_access_flags() && !job.polls_memory(),
             forced => forced == Switch::On,
         };
+        let has_chains = layout.outgoing.is_some_and(|flow| flow.batch > 1 || is_chased(&flow));
+        // Its ibv_wr_complete fills in the header of only the last request.
+        if job.post == Post::Extended && has_chains && device.identity.has_provider("bnxt_re") {
+            return Err(unsupported!(
+                "the provider of {name} cannot post a chain with ibv_wr_*: use --post classic"
+            ));
+        }
         let plain = Self::for_layout(options.qp, &layout);
         Ok(Self {
             post: if job.post == Post::Auto { plain.post } else { job.post },

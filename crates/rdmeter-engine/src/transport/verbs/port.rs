@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use rdmeter_record::Port;
+use rdmeter_record::{Fabric, Port, QpType};
 
 use super::choose::{Choice, Gid, PortInfo, Protocol, Wanted, choose};
 use super::device::Device;
@@ -21,7 +21,11 @@ pub fn offer(setup: &Setup, other: Option<Gid>) -> Result<(Vec<Device>, Vec<Port
         (None, Some(named)) => (Some(named.name.as_str()), named.port, side.gid_index),
         (None, None) => (None, None, side.gid_index),
     };
-    let wanted = Wanted { named: name.is_some(), port, gid_index, route: setup.route, other };
+    let qp = Some(match &setup.job.fabric {
+        Fabric::Verbs(options) => options.qp,
+        _ => QpType::Rc,
+    });
+    let wanted = Wanted { named: name.is_some(), port, gid_index, route: setup.route, other, qp };
     let devices = Device::open_all(name)?;
     let ports = devices.iter().map(Device::ports).collect::<Result<Vec<_>>>()?.concat();
     Ok((devices, ports, wanted))

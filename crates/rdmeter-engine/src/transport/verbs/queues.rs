@@ -100,11 +100,11 @@ fn destination(connection: &Connection, address: &Option<Handle<ibv_ah>>) -> Opt
 
 /// # Safety
 ///
-/// The queue has a channel of its own, and outlives the result.
+/// The queue shares no channel, and outlives the result.
 unsafe fn source(cq: &Handle<ibv_cq>, moderation: Moderation, device: &str) -> Result<RawCq> {
     let calls = EventCalls { get: ibv_get_cq_event, ack: ibv_ack_cq_events };
     // SAFETY: as the caller promises.
-    let mut source = unsafe { RawCq::with_calls(cq.non_null(), calls) }?;
+    let mut source = unsafe { RawCq::with_optional_channel(cq.non_null(), calls) }?;
     if let Moderation::Until(count, period) = moderation {
         source.moderate(count, period).map_err(|cause| {
             let remedy = match cause.kind() {
@@ -126,7 +126,7 @@ impl VerbsQueues {
         plan: &QueuePlan,
         targets: Vec<Memory>,
     ) -> Result<Self> {
-        // SAFETY: each queue has a channel of its own, and is dropped after its source.
+        // SAFETY: no queue shares a channel, and each is dropped after its source.
         let cqs = resources
             .cqs
             .iter()
@@ -282,6 +282,9 @@ impl Source for VerbsQueues {
     }
 
     fn arm(&mut self, on: Notify) -> io::Result<Armed> {
+        if !self.resources.has_events() {
+            return Err(io::Error::other(self.domain.without_events("leave out -e")));
+        }
         self.cqs.arm(on)
     }
 
