@@ -148,8 +148,8 @@ impl Transport for Verbs {
             domain.resources(buffers, &layout, &plan, completions, thread)
         });
         let resources: Vec<Resources> = resources.collect::<Result<_>>()?;
-        let can_sleep = resources.iter().all(Resources::has_events);
-        if !can_sleep && setup.role.side(&setup.job).wait != Wait::Poll {
+        let sleeps = setup.role.side(&setup.job).wait != Wait::Poll && !layout.is_passive();
+        if sleeps && !resources.iter().all(Resources::has_events) {
             return Err(domain.without_events("use --wait poll --peer-wait poll"));
         }
 

@@ -48,6 +48,8 @@ pub struct VerbsQueues {
     resources: Resources,
     domain: Arc<Domain>,
     plan: QueuePlan,
+    /// Whether nothing ever completes at this end.
+    is_passive: bool,
     /// Set if each request differs from the last.
     rotating: Option<Endpoints>,
     shared: Option<SharedReceives>,
@@ -145,6 +147,7 @@ impl VerbsQueues {
             reorder: domain.device.efa.map(|_| Reorder::new(layout)),
             domain,
             plan: *plan,
+            is_passive: layout.is_passive(),
             rotating: None,
             shared,
             receive_len: received.map(|flow| flow.size.max(layout.room)),
@@ -282,10 +285,12 @@ impl Source for VerbsQueues {
     }
 
     fn arm(&mut self, on: Notify) -> io::Result<Armed> {
-        if !self.resources.has_events() {
-            return Err(io::Error::other(self.domain.without_events("leave out -e")));
+        match (self.resources.has_events(), self.is_passive) {
+            (true, _) => self.cqs.arm(on),
+            (false, true) => Ok(Armed::Edge),
+            // A run of our own was refused earlier, so this one is perftest's.
+            (false, false) => Err(io::Error::other(self.domain.without_events("leave out -e"))),
         }
-        self.cqs.arm(on)
     }
 
     fn descriptors<'a>(&'a self, each: &mut impl FnMut(BorrowedFd<'a>, Interest)) {
