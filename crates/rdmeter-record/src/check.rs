@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::mesh::Mesh;
 use crate::{Cell, Goal, Health, Job, Record, Slo, units};
 
 /// How one goal or check came out.
@@ -29,6 +30,22 @@ pub struct Check {
     pub figure: Option<f64>,
 }
 
+/// Why a figure that meets a goal does not show that its cell does.
+struct Doubt {
+    cause: &'static str,
+    fix: &'static str,
+}
+
+fn doubt_about(cell: &Cell, goal: &Goal) -> Option<Doubt> {
+    if cell.error.is_some() {
+        return Some(Doubt { cause: "not every run finished", fix: "run it again" });
+    }
+    (goal.is_about_latency() && cell.has_latency_of_lower_depth()).then_some(Doubt {
+        cause: "fewer requests were in flight than --depth asks",
+        fix: "lower --depth, or use --count with --warmup 0",
+    })
+}
+
 impl Check {
     const NOT_JUDGED: &str = "not-judged";
 
@@ -53,6 +70,10 @@ impl Check {
     }
 
     fn of_goal(record: &Record, goal: &Goal) -> Vec<Self> {
+        if record.warns("no-device") {
+            let cause = "there was no RDMA device, and shared memory was measured instead";
+            return vec![Self::of_record(goal, cause, "to judge that, name --transport shm")];
+        }
         let (varying, mut found, mut judged) = (record.varying(), Vec::new(), 0);
         for (index, cell) in record.each_cell().enumerate() {
             // Lists multiply to combinations that cannot exist anywhere, and those owe nothing.
@@ -61,14 +82,20 @@ impl Check {
             }
             judged += 1;
             let figure = goal.figure_of(&cell);
-            if figure.is_some_and(|figure| goal.accepts(figure)) {
+            let is_met = figure.is_some_and(|figure| goal.accepts(figure));
+            let doubt = doubt_about(&cell, goal).filter(|_| is_met);
+            if is_met && doubt.is_none() {
                 continue;
             }
             let label = match record.mesh {
                 Some(_) => format!("{} to {}", cell.local, cell.peer),
                 None => cell.label(&varying, |_| true),
             };
-            found.push(Self { cell: Some(index), ..Self::of_miss(goal, &cell, &label, figure) });
+            let check = Self::of_miss(goal, &cell, &label, figure, doubt);
+            found.push(Self { cell: Some(index), ..check });
+        }
+        if found.is_empty() && record.warns(Mesh::INTERRUPTED) {
+            found.push(Self::of_record(goal, "the experiment never ended", "run it again"));
         }
         if found.is_empty() && judged > 0 {
             let place = if judged == 1 { String::new() } else { format!(" in all {judged} cells") };
@@ -77,18 +104,32 @@ impl Check {
         found
     }
 
-    fn of_miss(goal: &Goal, cell: &Cell, label: &str, figure: Option<f64>) -> Self {
+    fn of_record(goal: &Goal, cause: &str, fix: &str) -> Self {
+        let message = format!("Could not judge {goal}: {cause}");
+        Self { fix: Some(fix.into()), ..Self::new(Self::NOT_JUDGED, goal, Health::Fail, message) }
+    }
+
+    fn of_miss(
+        goal: &Goal,
+        cell: &Cell,
+        label: &str,
+        figure: Option<f64>,
+        doubt: Option<Doubt>,
+    ) -> Self {
         let named = if label.is_empty() { goal.to_string() } else { format!("{goal} [{label}]") };
-        let (check, message, fix) = match figure {
-            Some(figure) => {
+        let (check, message, fix) = match (figure, doubt) {
+            (_, Some(Doubt { cause, fix })) => {
+                (Self::NOT_JUDGED, format!("Could not judge {named}: {cause}"), Some(fix))
+            }
+            (Some(figure), _) => {
                 ("expect", format!("Missed {named}: it was {}", goal.show_figure(figure)), None)
             }
-            None if cell.skipped => (
+            _ if cell.skipped => (
                 Self::NOT_JUDGED,
                 format!("Could not judge {named}: the cell was skipped"),
                 Some("remove the reason for that, or leave the cell out"),
             ),
-            None => (
+            _ => (
                 "expect",
                 format!("Missed {named}: it was not measured"),
                 cell.error.is_none().then(|| goal.how_to_measure()),
@@ -127,7 +168,7 @@ impl Check {
             .collect()
     }
 
-    /// Whether it failed because its cell never ran.
+    /// Whether it failed because it could not be judged.
     pub fn is_unjudged(&self) -> bool {
         self.check == Self::NOT_JUDGED
     }

@@ -88,6 +88,9 @@ impl Metric {
 
     /// Each run's round and value, if it applies and every run has one that has a log.
     pub(crate) fn by_round(&self, cell: &Cell) -> Option<Vec<(u32, f64)>> {
+        if self.key.starts_with("latency_ns") && cell.has_latency_of_lower_depth() {
+            return None;
+        }
         let value = |figures| (self.of)(figures).filter(|&value| value > 0.0 && value.is_finite());
         let values: Vec<_> = cell
             .runs

@@ -80,6 +80,18 @@ fn cell(cell: &Cell) -> Checked {
     let Some(latency) = cell.figures.latency_ns.as_ref().filter(|_| is_sampled) else {
         return Ok(());
     };
+    let of_runs = || cell.runs.iter().filter_map(|run| run.figures.latency_ns.as_ref());
+    let least = of_runs().filter_map(|run| run.min).reduce(f64::min);
+    let most = of_runs().filter_map(|run| run.max).reduce(f64::max);
+    // A mesh's pair may have kept only some of its runs.
+    let has_all =
+        of_runs().map(|run| run.count).reduce(|a, b| a.zip(b).and_then(|(a, b)| a.checked_add(b)))
+            == Some(latency.count);
+    let is_within = |figure: &Option<f64>| rises([least, *figure, most].into_iter().flatten());
+    require(
+        !has_all || [latency.min, latency.p50, latency.max].iter().all(is_within),
+        "its latencies are beyond those of its runs",
+    )?;
     let medians = cell.runs.iter().filter_map(|run| run.figures.latency_ns.as_ref()?.p50);
     let is_typical = typical(medians).zip(latency.p50).is_some_and(|(a, b)| agree(a, b));
     in_order(&Latency { p50: latency.p50.filter(|_| !is_typical), ..latency.clone() })

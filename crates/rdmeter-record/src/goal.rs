@@ -48,6 +48,10 @@ impl Goal {
         self.figure(&cell.figures, cell.has_one_port())
     }
 
+    pub(crate) fn is_about_latency(&self) -> bool {
+        self.field.contains("latency_ns") && is_time(&self.field)
+    }
+
     pub(crate) fn accepts(&self, figure: f64) -> bool {
         (self.holds)(&figure, &self.bound)
     }

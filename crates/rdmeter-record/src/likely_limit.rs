@@ -170,14 +170,26 @@ impl Stream<'_> {
     }
 }
 
+impl Cell {
+    /// In a closed loop the latency grows with the depth, so at a lower one it is not that of this cell.
+    pub(crate) fn has_latency_of_lower_depth(&self) -> bool {
+        self.settings.test == Test::Rpc
+            && self.settings.rate.is_none()
+            && self.runs.iter().any(|run| run.depth_limit.is_some())
+    }
+}
+
 /// That its queues were not kept as full as was asked, if they were not.
 pub(crate) fn depth_limited(cell: &Cell) -> Option<Warning> {
     let limits = Vec::from_iter(cell.runs.iter().filter_map(|run| run.depth_limit));
     let (least, most) = (limits.iter().min()?, limits.iter().max()?);
     let count = if least == most { least.to_string() } else { format!("{least} to {most}") };
-    let effect = match cell.settings.test {
-        Test::Rpc => " The latency is of that many requests.",
-        _ => "",
+    let effect = match cell.has_latency_of_lower_depth() {
+        true => {
+            " The latency is of that many requests, so it gets no verdict and meets no goal. Lower \
+             --depth, or use --count with --warmup 0."
+        }
+        false => "",
     };
     let message = format!(
         "In {} of {} runs a thread's messages in flight were limited to {count}, because at this \

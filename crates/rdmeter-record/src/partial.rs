@@ -160,10 +160,10 @@ struct Replay<L> {
     is_damaged: bool,
 }
 
-impl<L: Iterator<Item = Option<Line>>> Crew for Replay<L> {
+impl<L: Iterator<Item = Line>> Crew for Replay<L> {
     fn measure(&mut self, step: &Step, _: &Settings, _: bool) -> Option<Vec<Measured>> {
         let results = match self.lines.next()? {
-            Some(Line::Step { results, absent })
+            Line::Step { results, absent }
                 if results.iter().map(|result| &result.ranks).eq(step) =>
             {
                 self.absent = absent;
@@ -190,26 +190,31 @@ pub(crate) fn is_partial(text: &str) -> bool {
     text.starts_with(START)
 }
 
-/// The record of all that finished. A last line that was cut short is left out.
+/// The record of all that finished. A last line that was cut short is left out, and so is all from
+/// a line that cannot be read.
 pub(crate) fn read(text: &str) -> Result<Record, String> {
-    let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    let mut lines = whole.map(|line| serde_json::from_str(line).ok());
-    let Some(Some(Line::Start { mut record, pairs, sweeps })) = lines.next() else {
+    let whole = (1..).zip(text.split_inclusive('\n'));
+    let whole = whole.filter(|(_, line)| line.ends_with('\n') && !line.trim().is_empty());
+    let mut unreadable = None;
+    let parse =
+        |(number, line)| serde_json::from_str(line).inspect_err(|_| unreadable = Some(number)).ok();
+    let mut lines = whole.map_while(parse).fuse();
+    let Some(Line::Start { mut record, pairs, sweeps }) = lines.next() else {
         return Err("it is a partial record whose first line is damaged or cut short".into());
     };
     match record.mesh.take() {
         Some(mesh) => replay_mesh(&mut record, mesh, lines),
         None => replay_runs(&mut record, pairs, sweeps, lines),
     }
-    .map(|()| *record)
-    .ok_or("it is a partial record that is damaged".into())
+    .ok_or("it is a partial record that is damaged")?;
+    record.warnings.extend(unreadable.map(|number| {
+        let message = format!("Line {number} is damaged, so only the runs before it are shown.");
+        Warning::new("left-out", message)
+    }));
+    Ok(*record)
 }
 
-fn replay_mesh(
-    record: &mut Record,
-    mesh: Mesh,
-    lines: impl Iterator<Item = Option<Line>>,
-) -> Option<()> {
+fn replay_mesh(record: &mut Record, mesh: Mesh, lines: impl Iterator<Item = Line>) -> Option<()> {
     let peers = mesh.sample.map_or(usize::MAX, |sample| sample as usize).min(mesh.ranks.len());
     let pairs = peers.checked_mul(mesh.ranks.len())?.checked_mul(mesh.variants.len().max(1))?;
     if pairs > MOST_MESH_PAIRS || peers == 0 {
@@ -231,10 +236,10 @@ fn replay_runs(
     record: &mut Record,
     pairs: Vec<(usize, usize, Option<String>)>,
     sweeps: Vec<Vec<usize>>,
-    lines: impl Iterator<Item = Option<Line>>,
+    lines: impl Iterator<Item = Line>,
 ) -> Option<()> {
     for line in lines {
-        match line? {
+        match line {
             Line::Cells(cells) => record.cells.extend(cells),
             Line::Run(index, now) => {
                 let cell = record.cells.get_mut(index)?;

@@ -194,6 +194,11 @@ impl FromStr for Record {
 }
 
 impl Record {
+    /// Whether it has a warning with this code.
+    pub fn warns(&self, code: &str) -> bool {
+        self.warnings.iter().any(|warning| warning.code == code)
+    }
+
     /// The JSON Schema of what this release writes.
     pub fn schema() -> serde_json::Value {
         schemars::schema_for!(Self).into()

@@ -36,6 +36,9 @@ pub struct SloRate {
 }
 
 impl Slo {
+    /// The code of the warning from [`Self::unjudged`].
+    pub const UNJUDGED: &str = "slo-unjudged";
+
     /// Where a search starts.
     pub const FIRST_RATE: Count<1, 1_000_000_000> = Count(1000);
 
@@ -47,7 +50,8 @@ impl Slo {
         };
         let at = |rate| {
             let meets = |cell: &Cell| {
-                rate_of(cell) == Some(rate) && kept_up(cell) && goal.is_met(&cell.figures)
+                let is_met = goal.figure_of(cell).is_some_and(|figure| goal.accepts(figure));
+                rate_of(cell) == Some(rate) && kept_up(cell) && is_met
             };
             let mut met: Vec<usize> =
                 (0..cells.len()).filter(|&index| meets(&cells[index])).collect();
@@ -63,14 +67,13 @@ impl Slo {
 
     /// That cells kept up and could not be judged, if any did.
     pub fn unjudged(goal: &Goal, cells: &[Cell]) -> Option<Warning> {
-        let lacking =
-            cells.iter().filter(|cell| kept_up(cell) && goal.show(&cell.figures).is_none());
+        let lacking = cells.iter().filter(|cell| kept_up(cell) && goal.figure_of(cell).is_none());
         let message = format!(
-            "At {}/s the figure of {goal} was not measured, which counts as a miss. A tail needs ten \
-             samples beyond it, so raise --time or --rounds.",
-            lacking.filter_map(rate_of).max()?
+            "At {}/s the figure of {goal} was not measured, which counts as a miss: {}.",
+            lacking.filter_map(rate_of).max()?,
+            goal.how_to_measure()
         );
-        Some(Warning::new("slo-unjudged", message))
+        Some(Warning::new(Self::UNJUDGED, message))
     }
 
     /// The next cells of a search: one for each of `variants` that may still keep up, with its index.

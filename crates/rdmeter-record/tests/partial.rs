@@ -78,6 +78,16 @@ fn an_experiment_has_the_runs_that_finished_and_their_verdicts() {
         assert!(kept.error.as_ref().unwrap().contains("killed"));
     }
     assert_eq!(record.comparisons[0].verdict, Verdict::Higher);
+    let runs = |record: &Record| record.cells.iter().map(|cell| cell.runs.len()).sum::<usize>();
+    let padded: Record = (text.replace('\n', "\n\n") + "\0\0\0\n").parse().unwrap();
+    assert_eq!(runs(&padded), runs(&record));
+    let mut lines = Vec::from_iter(text.split_inclusive('\n'));
+    lines[3] = "{\n";
+    let early: Record = lines.concat().parse().unwrap();
+    assert!((1..runs(&record)).contains(&runs(&early)) && early.failed());
+    assert!(early.warnings.iter().any(|warning| warning.message.starts_with("Line 4 is damaged")));
+    let goal = ["latency_ns.p50<1s".parse().unwrap()];
+    assert!(Check::of_goals(&record, &goal).iter().all(Check::is_unjudged));
     let beyond = text + &Entry::run(2, &cells[0]).to_line();
     assert!(beyond.parse::<Record>().unwrap_err().contains("damaged"));
 }

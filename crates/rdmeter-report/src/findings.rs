@@ -91,10 +91,15 @@ pub fn absolute(record: &Record, found: &Comparison) -> String {
     signed(after - before, |value| amount(found, value))
 }
 
-/// The relative change, marked if its interval does not hold that of the two figures beside it.
+/// The relative change, marked if that of the two figures beside it has the other sign, or is
+/// outside its interval.
 pub fn change(record: &Record, found: &Comparison) -> String {
     let [before, after] = figures(record, found);
-    let holds = |[low, high]: [f64; 2]| (low * 0.98..=high * 1.02).contains(&(after / before));
+    let is_opposed = (after - before) * (found.ratio - 1.0) < 0.0
+        && (after / before / found.ratio).ln().abs() > 0.02;
+    let holds = |[low, high]: [f64; 2]| {
+        (low * 0.98..=high * 1.02).contains(&(after / before)) && !is_opposed
+    };
     relative(found.ratio) + if found.ci.is_none_or(holds) { "" } else { " in a typical run" }
 }
 

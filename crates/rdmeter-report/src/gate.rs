@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use rdmeter_record::{Comparison, FEWEST_ROUNDS, Metric, Record};
+use rdmeter_record::{Cell, Comparison, FEWEST_ROUNDS, Figures, Metric, Record, Verdict};
 
-use crate::findings::{bracketed, by_pair, name, relative, subject};
+use crate::findings::{bracketed, by_pair, figures, name, relative, subject};
 
 /// One line for each cell of which a regression beyond the margin can be neither shown nor ruled
 /// out. `both` is the diff of `before` and `after`.
@@ -12,14 +12,18 @@ use crate::findings::{bracketed, by_pair, name, relative, subject};
 /// Only a cell's main figure has to be ruled out. Tails are too noisy to ask that of.
 pub fn unjudged(before: &Record, after: &Record, both: &Record, margin: f64) -> Vec<String> {
     let (varying, mut reasons) = (both.varying(), Vec::new());
-    let fell_back =
-        |record: &Record| record.warnings.iter().any(|warning| warning.code == "no-device");
-    if fell_back(before) != fell_back(after) {
-        reasons.push("one side found no RDMA device, and measured shared memory instead".into());
+    if before.warns("no-device") || after.warns("no-device") {
+        let cause = "there was no RDMA device, and shared memory was measured instead";
+        reasons.push(format!("{cause}. To judge that, name --transport shm"));
     }
-    for main in by_pair(both).into_iter().map(|pair| &pair[0]) {
-        let label = || bracketed(&subject(both, &varying, main).1);
-        reasons.extend(open_question(both, main, margin).map(|reason| label() + &reason));
+    for pair in by_pair(both) {
+        let label = || bracketed(&subject(both, &varying, &pair[0]).1);
+        let cells = [pair[0].baseline, pair[0].candidate].map(|index| &both.cells[index]);
+        let reason = open_question(both, &pair[0], margin)
+            .or_else(|| disturbed_baseline(cells))
+            .or_else(|| lost_tail(cells, margin))
+            .or_else(|| pair.iter().find_map(|found| slow_minority(both, found, margin)));
+        reasons.extend(reason.map(|reason| label() + &reason));
     }
     let compared: HashSet<usize> =
         both.comparisons.iter().flat_map(|found| [found.baseline, found.candidate]).collect();
@@ -63,6 +67,36 @@ fn open_question(both: &Record, main: &Comparison, margin: f64) -> Option<String
              more --rounds or on a quieter machine, or raise --margin",
             name(main),
             relative(worst)
+        )
+    })
+}
+
+/// It would hide a regression.
+fn disturbed_baseline([before, after]: [&Cell; 2]) -> Option<String> {
+    (before.is_disturbed() && before.runs != after.runs)
+        .then(|| "the runs before were disturbed. Record them again on a quieter machine".into())
+}
+
+/// Slower runs have fewer samples, so a regression can take away the very figure that shows it.
+fn lost_tail([before, after]: [&Cell; 2], margin: f64) -> Option<String> {
+    let p99 = |figures: &Figures| figures.latency_ns.as_ref()?.p99;
+    let is_in_each_run = |cell: &Cell| cell.runs.iter().all(|run| p99(&run.figures).is_some());
+    let most = p99(&before.figures)? * (1.0 + margin);
+    let may_be_worse = p99(&after.figures).is_none_or(|found| found > most);
+    (is_in_each_run(before) && !is_in_each_run(after) && may_be_worse).then(|| {
+        "some runs after have too few samples for p99, which those before have. Raise --time".into()
+    })
+}
+
+/// A verdict is on the typical run, and a few slow ones can double a cell's figure without it.
+fn slow_minority(both: &Record, found: &Comparison, margin: f64) -> Option<String> {
+    let [before, after] = figures(both, found);
+    let is_far = found.metric()?.is_cost && after > before * (2.0 + margin);
+    (is_far && found.verdict == Verdict::Same).then(|| {
+        format!(
+            "{} is the same in a typical run, but {} over all runs. Find out what slowed the others",
+            name(found),
+            relative(after / before)
         )
     })
 }

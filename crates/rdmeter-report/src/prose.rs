@@ -171,10 +171,7 @@ pub fn slo(record: &Record, varying: &[&Setting]) -> Vec<String> {
     };
     let rate = |rate: u32| format!("{}/s", units::quantity(rate.into()));
     let Some(highest) = slo.highest_rate else {
-        return vec![format!(
-            "No rate that was tried meets {}. A tail needs ten samples beyond it to count.",
-            slo.goal
-        )];
+        return vec![format!("No rate that was tried meets {}.", slo.goal)];
     };
     let mut lines =
         vec![format!("The highest rate tried that meets {} is {}.", slo.goal, rate(highest))];

@@ -335,6 +335,27 @@ fn a_gate_cannot_judge_few_rounds_a_wide_interval_or_a_cell_with_no_match() {
     let mut on_shm = before.clone();
     on_shm.warnings.push(Warning::new("no-device", ""));
     assert!(unjudged(&before, &on_shm).contains("no RDMA device"));
+    assert!(unjudged(&on_shm, &on_shm).contains("no RDMA device"));
+    let goal = ["latency_ns.p50<1s".parse().unwrap()];
+    assert!(Check::of_goals(&on_shm, &goal)[0].is_unjudged());
+
+    let with_tails = |in_run: fn(u32) -> Option<f64>, overall| {
+        let mut found = before.clone();
+        let cell = &mut found.cells[0];
+        for run in &mut cell.runs {
+            run.figures.latency_ns.as_mut().unwrap().p99 = in_run(run.round);
+        }
+        cell.figures.latency_ns.as_mut().unwrap().p99 = overall;
+        found
+    };
+    let short_tail = with_tails(|_| Some(3e3), Some(3e3));
+    for (after, told) in [
+        (with_tails(|_| None, Some(4e6)), "too few samples for p99"),
+        (with_tails(|round| Some(if round == 4 { 8e6 } else { 3e3 }), Some(8e6)), "over all runs"),
+    ] {
+        assert!(unjudged(&short_tail, &after).contains(told), "{told}");
+    }
+    assert_eq!(unjudged(&short_tail, &with_tails(|_| None, Some(3e3))), "");
 }
 
 #[test]

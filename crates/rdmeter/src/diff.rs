@@ -19,7 +19,7 @@ pub struct Options {
     #[arg(long, value_name = "PERCENT", default_value = "5%")]
     margin: Percent,
     /// Exit with 3 if any figure's whole interval is worse than the margin, or a cell of AFTER
-    /// failed. Exit with 1 if that cannot be judged: a cell has too few rounds or no match, or the
+    /// failed. Exit with 1 if that cannot be judged: a cell has too few rounds or no match, BEFORE was disturbed, or the
     /// interval of its main figure reaches beyond the margin
     #[arg(long)]
     fail_on_regression: bool,
@@ -46,6 +46,11 @@ pub fn run(options: &Options) -> Outcome {
     if options.fail_on_regression || options.bisect {
         let mut worse = rdmeter_report::regressions(&both, margin);
         let mut unjudged = rdmeter_report::unjudged(&before, &after, &both, margin);
+        let mut regressions = both.comparisons.iter().filter(|found| found.is_regression(margin));
+        // The machine's load is not the commit's fault.
+        if options.bisect && regressions.all(|found| found.disturbed) {
+            unjudged.extend(worse.drain(..).map(|line| format!("Could not judge. {line}")));
+        }
         match (after.failed(), options.bisect) {
             (false, _) => {}
             (true, false) => worse.push("A regression: a cell failed after the change".into()),

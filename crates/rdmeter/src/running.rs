@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use rdmeter_record::{Check, Goal, Health, Limit, Lists, Plan, Record, Schedule, Test, units};
+use rdmeter_record::{Check, Goal, Health, Limit, Lists, Plan, Record, Schedule, Slo, Test, units};
 
 use crate::partial::PartialFile;
 use crate::rounds::Rounds;
@@ -132,7 +132,11 @@ impl Running {
         saved.and(printed)?;
         // A commit is not bad for want of a figure.
         let is_unjudged = |check: &&Check| {
-            check.is_unjudged() || self.bisect && check.cell.is_some() && check.figure.is_none()
+            let lacks_figure = match check.cell {
+                Some(_) => check.figure.is_none(),
+                None => record.warns(Slo::UNJUDGED),
+            };
+            check.is_unjudged() || self.bisect && lacks_figure
         };
         Ok(ExitCode::from(match missed.iter().all(is_unjudged) {
             _ if record.failed() => 1,

@@ -1,11 +1,11 @@
 //! Where a record goes: the terminal, and the files that were asked for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rdmeter_record::Record;
 
 use crate::save::Destination;
-use crate::{Failure, console};
+use crate::{Failure, console, partial};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -42,6 +42,20 @@ fn json(records: &[Named<'_>]) -> String {
         .unwrap_or_default()
 }
 
+/// An input of `-` is standard input.
+fn is_same_file(input: &Path, output: &Path) -> bool {
+    let input = if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
+    input
+        .canonicalize()
+        .is_ok_and(|input| output.canonicalize().is_ok_and(|output| input == output))
+}
+
+/// Whether the shell has sent standard output to this ordinary file, as in `-o a > a`.
+fn is_redirected_to(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_file())
+        && is_same_file("/dev/stdout".as_ref(), path)
+}
+
 impl Views {
     /// `record` is where the record itself goes, and `inputs` are not to be written over.
     pub fn check(&self, record: Option<&PathBuf>, inputs: &[PathBuf]) -> Result<Files, Failure> {
@@ -52,13 +66,13 @@ impl Views {
             (self.csv.as_ref(), rdmeter_report::csv),
         ] {
             let Some(path) = path else { continue };
+            let is_partial = |record: &PathBuf| {
+                Destination::check(path).is_ok_and(|own| own.is(&partial::usual_name(record)))
+            };
             if files.iter().any(|(other, _)| other.is(path))
-                || inputs.iter().any(|input| {
-                    input
-                        .canonicalize()
-                        .ok()
-                        .is_some_and(|input| Some(input) == path.canonicalize().ok())
-                })
+                || record.is_some_and(is_partial)
+                || inputs.iter().any(|input| is_same_file(input, path))
+                || is_redirected_to(path)
             {
                 return Err(Failure::Usage(format!(
                     "{} is named twice, and would be written over: choose another name",

@@ -16,6 +16,8 @@ pub struct Command<'a> {
     pub arguments: Vec<&'a str>,
     /// Such as `taskset -c 2`, or variables that are set for it.
     wrapper: String,
+    /// The machine or container that a prompt, ssh or the like names.
+    place: Option<String>,
     /// Whether it has a loop's variable, so that each turn may be another experiment.
     pub varies: bool,
 }
@@ -23,7 +25,8 @@ pub struct Command<'a> {
 impl Command<'_> {
     /// What stands in front of the tool, as a start for what else is known of a run.
     pub fn facts(&self) -> Facts {
-        Some(self.wrapper.clone()).into_iter().filter(|words| !words.is_empty()).collect()
+        let place = self.place.iter().map(|place| format!("on {place}"));
+        place.chain([self.wrapper.clone()]).filter(|words| !words.is_empty()).collect()
     }
 }
 
@@ -35,6 +38,9 @@ pub struct Commands<'a> {
     pub repeat: bool,
     open_loops: usize,
     variables: Vec<&'a str>,
+    /// The variables that were set after some output, which may have had other values.
+    assigned: Vec<&'a str>,
+    has_output: bool,
     last_line: usize,
 }
 
@@ -70,6 +76,13 @@ impl<'a> Commands<'a> {
             let is_counted = |words: &&[&str]| words[0].ends_with("for") && words[2] == "in";
             if let Some(words) = words.windows(3).find(is_counted) {
                 self.variables.extend((self.variables.len() < MOST_KEPT).then_some(words[1]));
+            }
+            if let Some((name, _)) = words.last().and_then(|word| word.split_once('='))
+                && !name.is_empty()
+                && self.has_output
+                && self.assigned.len() < MOST_KEPT
+            {
+                self.assigned.push(name);
             }
             let is_keyword = |word| words.iter().take(2).any(|found| *found == word);
             self.open_loops += usize::from(is_keyword("do"));
@@ -112,20 +125,38 @@ impl<'a> Commands<'a> {
         };
         let start = words[..at].iter().position(is_wrapper).unwrap_or(at);
         let arguments: Vec<_> = words[at + 1..].iter().copied().take_while(is_argument).collect();
+        let call = &words[..=at + arguments.len()];
         Some(Command {
             tool: name(words[at]),
             wrapper: words[start..at].join(" "),
-            varies: self.open_loops > 0
-                && has_variable(&words[..=at + arguments.len()], &self.variables),
+            place: place(&words[..start]),
+            varies: self.open_loops > 0 && has_variable(call, &self.variables)
+                || has_variable(call, &self.assigned),
             arguments,
         })
     }
 
     /// Those for the output that starts now.
     pub fn take(&mut self) -> Vec<Command<'a>> {
-        (self.last_line, self.open_loops) = (0, 0);
+        (self.last_line, self.open_loops, self.has_output) = (0, 0, true);
         if self.repeat { self.waiting.clone() } else { std::mem::take(&mut self.waiting) }
     }
+}
+
+/// From the words in front of a call.
+fn place(words: &[&str]) -> Option<String> {
+    if let Some(at) = words.iter().position(|word| ["ssh", "exec"].contains(word)) {
+        let named =
+            words[at + 1..].iter().filter(|word| !word.starts_with('-') && **word != "sudo");
+        return Some(named.copied().collect::<Vec<_>>().join(" ")).filter(|name| !name.is_empty());
+    }
+    let host = |word: &&str| {
+        let rest = word.split_once('@').map(|(_, rest)| rest).or(word.strip_suffix(['$', '#']))?;
+        let name = rest.split([':', ']', '$', '#']).next()?;
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        (!name.is_empty() && name.chars().all(is_name)).then(|| name.to_string())
+    };
+    words.iter().find_map(host)
 }
 
 fn is_argument(word: &&str) -> bool {

@@ -253,3 +253,21 @@ fn a_damaged_test_costs_only_itself_and_fails_the_record() {
             .any(|warning| warning.message.contains("a.txt, line 1 (sctp_bw"))
     );
 }
+
+#[test]
+fn one_command_on_two_machines_or_with_a_new_value_is_two_experiments() {
+    for prefix in ["@$", "[root@@ ~]#", "me@@:/tmp$", "$ ssh @", "$ kubectl exec -it @ --"] {
+        let on = |host: &str, gigabits| {
+            let (front, back) = prefix.rsplit_once('@').unwrap();
+            format!("{front}{host}{back} ib_write_bw 192.0.2.7\n{}", table(gigabits))
+        };
+        let text = on("oak1", 90.0) + &on("oak2", 20.0) + &on("oak1", 91.0);
+        assert_eq!(
+            found(&text),
+            ["setup on oak1: [90.0, 91.0]", "setup on oak2: [20.0]"],
+            "{prefix}"
+        );
+    }
+    let with = |value, gigabits| format!("$ Q={value}\n$ ib_write_bw -q $Q h\n{}", table(gigabits));
+    assert_eq!(found(&(with(1, 20.0) + &with(4, 90.0))).len(), 2);
+}

@@ -9,7 +9,8 @@ const OURS: &str = "rdmeter perftest";
 /// What the client printed, and then the server. It fails if either does.
 fn pair(kernel: &str, [server, client]: [&str; 2], line: &str) -> Ran {
     let script = format!(
-        "timeout 150 {server} {line} -R -F -d siw0b >/tmp/printed 2>&1 & server=$!
+        "ulimit -l unlimited
+        timeout 150 {server} {line} -R -F -d siw0b >/tmp/printed 2>&1 & server=$!
         trap 'cat /tmp/printed' EXIT
         until rdma resource show cm_id | grep -q LISTEN; do kill -0 $server; sleep 0.05; done
         timeout -s KILL 150 {client} {line} -R -F -d siw0a $LAB_LINK0_B || {{ kill $server; exit 1; }}

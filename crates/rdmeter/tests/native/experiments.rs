@@ -28,12 +28,36 @@ fn an_injected_delay_gets_its_verdict_but_only_from_five_rounds() {
     assert!(few.comparisons.is_empty() && warns(&few, "too-few-rounds"));
 }
 
+/// Copies a record, in which nothing disturbed a run but this much throttling in each 1,000 ms.
+fn throttle(folder: &TempDir, from: &str, to: &str, millis: u64) {
+    let text = std::fs::read_to_string(folder.path().join(from)).unwrap();
+    let mut record: rdmeter_record::Record = text.parse().unwrap();
+    for run in &mut record.cells[0].runs {
+        run.contention = Default::default();
+        let evidence = run.contention.local.insert(Default::default());
+        (evidence.window_ns, evidence.throttled_ns) = (1_000_000_000, Some(millis * 1_000_000));
+    }
+    std::fs::write(folder.path().join(to), record.to_json()).unwrap();
+}
+
+#[test]
+fn a_closed_loop_that_was_kept_shallow_meets_no_goal_for_latency() {
+    let deep = "rpc --transport shm --wait event --depth 256 --work 5ms,6ms --time 50ms --rounds 5";
+    let ran = rdmeter(&format!("{deep} --expect latency_ns.p50<1s --json")).run();
+    let record = ran.exits(1).says("fewer requests were in flight").record();
+    assert!(record.comparisons.iter().any(|found| found.metric == "ops_per_s"));
+    assert!(record.comparisons.iter().all(|found| !found.metric.starts_with("latency")));
+}
+
 #[test]
 fn diff_judges_saved_records_and_gates_a_script() {
     let folder = tempfile::tempdir().unwrap();
     for (work, file) in [("0", "fast"), ("20ms", "slow"), ("20ms --rounds 1", "once")] {
         within(&folder, &format!("rpc {BRIEF} --work {work} -o {file}")).exits(0);
+        throttle(&folder, file, file, 0);
     }
+    throttle(&folder, "fast", "fast-disturbed", 900);
+    throttle(&folder, "slow", "slow-disturbed", 900);
     let diff = |arguments: &str| within(&folder, &format!("diff {arguments}"));
     diff("fast slow")
         .exits(0)
@@ -55,6 +79,10 @@ fn diff_judges_saved_records_and_gates_a_script() {
     for (after, code) in [("fast", 0), ("slow", 3), ("once", 125), ("missing", 125)] {
         diff(&format!("fast {after} --bisect")).exits(code);
     }
+    diff("slow fast --fail-on-regression").exits(0);
+    diff("slow-disturbed fast --fail-on-regression").exits(1).says("runs before were disturbed");
+    diff("fast slow-disturbed --fail-on-regression").exits(3).says("runs that were disturbed");
+    diff("fast slow-disturbed --bisect").exits(125);
     diff("fast slow --expect latency_ns.p50<10ms").exits(3).says("Missed");
     assert_eq!(diff("fast slow --json").measured().cells.len(), 2);
 
@@ -77,6 +105,7 @@ fn diff_judges_saved_records_and_gates_a_script() {
     )
     .unwrap();
     diff("fast other --fail-on-regression").exits(3).says("The cell failed, after: no link");
+    diff("fast other --expect latency_ns.p50<1s").exits(1).says("not every run finished");
     diff("fast other --bisect").exits(125).says("a cell failed after the change");
     diff("fast missing").exits(2).says("cannot read missing");
 }

@@ -84,6 +84,18 @@ fn two_names_of_one_file_are_refused_even_if_it_does_not_exist_yet() {
     in_folder(&folder, &format!("lat {BRIEFLY} -o link")).run().exits(0);
     assert!(folder.path().join("link").is_symlink() && folder.path().join("a.json").is_file());
     assert_eq!(files(&folder).len(), 3, "nothing else is left");
+
+    let open = |name: &str| {
+        std::fs::File::options().read(true).append(true).open(folder.path().join(name))
+    };
+    let mut from_it = in_folder(&folder, "report - --html a.json");
+    let mut into_it = in_folder(&folder, &format!("lat {BRIEFLY} -o a.json"));
+    let mut beside_it = in_folder(&folder, &format!("lat {BRIEFLY} -o b --csv b.partial"));
+    from_it.stdin(open("a.json").unwrap());
+    into_it.stdout(open("a.json").unwrap());
+    for command in [&mut from_it, &mut into_it, &mut beside_it] {
+        assert_eq!(command.output().unwrap().status.code(), Some(2), "{command:?}");
+    }
 }
 
 #[test]
