@@ -86,7 +86,7 @@ fn an_experiment_has_the_runs_that_finished_and_their_verdicts() {
     let early: Record = lines.concat().parse().unwrap();
     assert!((1..runs(&record)).contains(&runs(&early)) && early.failed());
     assert!(early.warnings.iter().any(|warning| warning.message.starts_with("Line 4 is damaged")));
-    let goal = ["latency_ns.p50<1s".parse().unwrap()];
+    let goal = ["bytes_per_s>1".parse().unwrap()];
     assert!(Check::of_goals(&record, &goal).iter().all(Check::is_unjudged));
     let beyond = text + &Entry::run(2, &cells[0]).to_line();
     assert!(beyond.parse::<Record>().unwrap_err().contains("damaged"));

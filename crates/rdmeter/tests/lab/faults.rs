@@ -50,9 +50,10 @@ fn the_size_at_which_packets_stop_passing_is_found() {
         ip route replace $route mtu lock 700
         rdmeter lat {LINK} --size 64,4K --wait event --rounds 1 --count 5 || echo exit $?"
     );
-    // The headers of a datagram take 56 of the 700 bytes.
+    // A datagram's headers leave 644 bytes. Sizes are first tried in steps of 16, and Soft-RoCE fails
+    // the queue pair at the first that its own kernel refuses, so no finer step follows.
     let ran = run("6.12", &script).says("exit 1").says("Failed [size 4K");
-    ran.says("once they carry more than 644 bytes").says("or use --mtu 512");
+    ran.says("once they carry more than 640 bytes").says("or use --mtu 512");
 }
 
 #[test]
