@@ -53,6 +53,12 @@ impl Turn {
     pub fn run_impaired(&mut self, kernel: &str, fault: &str, script: &str) -> Ran {
         let place = fault.split(':').next().unwrap();
         let clear = format!("trap 'rdmeter lab --fault {place}:both:clear' EXIT");
+        // One lost ARP packet outlasts the second that the kernel allows for finding the peer.
+        if let Some(link) = place.strip_prefix("link").filter(|_| fault.contains("loss=")) {
+            let ends = format!("--device rxe{link}a --peer-device rxe{link}b");
+            self.run(kernel, &format!("rdmeter lat {ends} --wait event --rounds 1 --count 1"))
+                .exits(0);
+        }
         self.run(kernel, &format!("{clear}; rdmeter lab --fault {fault}; {script}"))
     }
 }
